@@ -1,0 +1,1 @@
+"""The HTTP API. It is stateless: any replica serves any request."""

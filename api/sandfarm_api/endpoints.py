@@ -1,0 +1,77 @@
+"""Declares a route once: its schemas check the request, shape the reply and make the OpenAPI document."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from flask import Response, jsonify
+from marshmallow import Schema
+
+from sandfarm_api import inputs
+from sandfarm_api.farm import Farm, current_farm
+from sandfarm_core.errors import RequestError
+from sandfarm_core.records import ApiKey
+
+View = TypeVar("View", bound=Callable[..., Any])
+
+BYTES, EVENTS = "application/octet-stream", "text/event-stream"
+
+
+@dataclass(frozen=True)
+class Call:
+    """An authenticated, validated request. A view gets one, and then the parts of its path."""
+
+    farm: Farm
+    key: ApiKey
+    body: dict[str, Any]
+    query: dict[str, Any]
+
+    @property
+    def project(self) -> str:
+        return self.key.project
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    method: str
+    path: str
+    view: Callable[..., Any]  # returns a value for `reply`, a value and a status, or a Response
+    reply: Schema | str | None = None  # a str is a media type
+    statuses: tuple[int, ...] = (200,)
+    body: Schema | str | None = None
+    query: Schema = field(default_factory=Schema)
+    headers: tuple[str, ...] = ()
+    for_operators: bool = False
+
+    def serve(self, **path_parts: str) -> Response:
+        farm = current_farm()
+        key = self._authenticate(farm)
+        query = inputs.load_query(self.query)
+        body = inputs.load_body(self.body) if isinstance(self.body, Schema) else {}
+        result = self.view(Call(farm, key, body, query), **path_parts)
+        if isinstance(result, Response):
+            return result
+        value, status = result if isinstance(result, tuple) else (result, self.statuses[0])
+        response = jsonify(self.reply.dump(value)) if isinstance(self.reply, Schema) else Response()
+        response.status_code = status
+        return response
+
+    def _authenticate(self, farm: Farm) -> ApiKey:
+        secret = inputs.bearer_token()
+        if not secret:
+            raise RequestError("unauthorized", "send an API key as `Authorization: Bearer KEY`")
+        key = farm.store.api_keys.find(secret)
+        if key is None:
+            raise RequestError("unauthorized", "this farm does not know the API key")
+        if self.for_operators and key.role != "operator":
+            raise RequestError("forbidden", "this needs an operator key")
+        return key
+
+
+class Routes(list[Endpoint]):
+    def add(self, method: str, path: str, **options: Any) -> Callable[[View], View]:
+        def register(view: View) -> View:
+            self.append(Endpoint(method, f"/v1{path}", view, **options))
+            return view
+
+        return register

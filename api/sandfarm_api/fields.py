@@ -1,0 +1,97 @@
+"""Marshmallow fields that several schemas share."""
+
+import base64
+import re
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from marshmallow import ValidationError, fields, validate
+
+MAX_ENV_BYTES = 120_000
+MAX_COMMAND_BYTES = 120_000  # Linux takes no single argument above 128 KiB.
+MAX_LABELS = 32
+_EPOCH = datetime.fromtimestamp(0, UTC)
+
+
+def refuse_nul(text: str) -> None:
+    if "\0" in text:
+        raise ValidationError("Must not contain a NUL character.")
+
+
+def _byte_size(text: str) -> int:
+    """Also refuses what could not be passed to a program."""
+    refuse_nul(text)
+    try:
+        return len(text.encode())
+    except UnicodeEncodeError:
+        raise ValidationError("Must be valid Unicode.") from None
+
+
+def matching(pattern: str, description: str) -> validate.Regexp:
+    return validate.Regexp(re.compile(rf"^{pattern}$(?!\n)", re.ASCII), error=f"Must be {description}.")
+
+
+def text(max_length: int, min_length: int = 1, **options: Any) -> fields.String:
+    return fields.String(validate=[validate.Length(min_length, max_length), _byte_size], **options)
+
+
+def count(minimum: int, maximum: int, **options: Any) -> fields.Integer:
+    return fields.Integer(validate=validate.Range(minimum, maximum), **options)
+
+
+def seconds(description: str, **options: Any) -> fields.Float:
+    span = validate.Range(0.001, 365 * 24 * 3600)
+    return fields.Float(validate=span, metadata={"description": f"{description}, in seconds."}, **options)
+
+
+def user_name() -> fields.String:
+    return text(256, allow_none=True, metadata={"description": "By default the template's user."})
+
+
+def environment() -> fields.Dict:
+    def check(variables: dict[str, str]) -> None:
+        if sum(_byte_size(name) + _byte_size(value) + 2 for name, value in variables.items()) > MAX_ENV_BYTES:
+            raise ValidationError(f"Must be at most {MAX_ENV_BYTES} bytes in all.")
+
+    names = fields.String(validate=matching("[^=]+", "a name without `=`"))
+    return fields.Dict(names, fields.String(), validate=check, allow_none=True)
+
+
+def labels() -> fields.Dict:
+    names = fields.String(validate=matching(r"[\w./:-]{1,128}", "up to 128 letters, digits or `_./:-`"))
+    return fields.Dict(names, text(1024, min_length=0), validate=validate.Length(max=MAX_LABELS), allow_none=True)
+
+
+class CommandLine(fields.Raw):
+    def __init__(self) -> None:
+        forms = [{"type": "string"}, {"type": "array", "items": {"type": "string"}}]
+        description = "A string goes to a shell; a list is a program and its arguments."
+        super().__init__(required=True, metadata={"oneOf": forms, "description": description})
+
+    def _deserialize(self, value: Any, *_: Any, **__: Any) -> Any:
+        words = value if isinstance(value, list) else [value]
+        if not words or not words[0] or not all(isinstance(word, str) for word in words):
+            raise ValidationError("Must be a string or a list of strings, and not empty.")
+        if sum(_byte_size(word) + 1 for word in words) > MAX_COMMAND_BYTES:
+            raise ValidationError(f"Must be at most {MAX_COMMAND_BYTES} bytes; write a longer program to a file.")
+        return value
+
+
+class Base64(fields.String):
+    def _serialize(self, value: Any, *_: Any, **__: Any) -> Any:
+        return base64.b64encode(value).decode()
+
+    def _deserialize(self, value: Any, *_: Any, **__: Any) -> Any:
+        try:
+            return base64.b64decode(value, validate=True)
+        except (TypeError, ValueError):
+            raise ValidationError("Must be base64.") from None
+
+
+class Timestamp(fields.DateTime):
+    """Milliseconds inside, RFC 3339 outside."""
+
+    def _serialize(self, value: Any, *_: Any, **__: Any) -> str | None:
+        if value is None:
+            return None
+        return (_EPOCH + timedelta(milliseconds=value)).isoformat(timespec="milliseconds").replace("+00:00", "Z")

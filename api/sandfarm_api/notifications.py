@@ -1,0 +1,77 @@
+"""One Redis subscription for a whole API process. It only wakes readers, who then read records or logs."""
+
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import structlog
+from redis import RedisError
+
+from sandfarm_core.states import OperationState
+from sandfarm_core.store.database import Database
+
+log = structlog.get_logger()
+
+_FINAL_STATES = {state.value for state in OperationState if state.is_final}
+_QUIET_S = 5
+
+
+def changes_in(project: str) -> str:
+    return f"project {project}"
+
+
+def changes_of(record_id: str) -> str:
+    return f"record {record_id}"
+
+
+def end_of(operation_id: str) -> str:
+    return f"end {operation_id}"
+
+
+class Notifications:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._watchers: defaultdict[str, set[threading.Event]] = defaultdict(set)
+        self._lock = threading.Lock()
+        threading.Thread(target=self._listen, name="notifications", daemon=True).start()
+
+    @contextmanager
+    def watch(self, topic: str) -> Iterator[threading.Event]:
+        """Clear the event, read, then wait for it, with a timeout: pub/sub may lose a message."""
+        changed = threading.Event()
+        with self._lock:
+            self._watchers[topic].add(changed)
+        try:
+            yield changed
+        finally:
+            with self._lock:
+                self._watchers[topic].discard(changed)
+                if not self._watchers[topic]:
+                    del self._watchers[topic]
+
+    def _listen(self) -> None:
+        while True:
+            try:
+                with self._database.redis.pubsub() as subscription:
+                    subscription.subscribe(self._database.changes_channel)
+                    while True:
+                        message = subscription.get_message(timeout=_QUIET_S)
+                        if message is None:
+                            subscription.ping()  # A dead connection shows only when written to.
+                        elif message["type"] == "subscribe":
+                            self._wake(list(self._watchers))  # Anything may have happened meanwhile.
+                        elif message["type"] == "message":
+                            project, record_id, state = message["data"].decode().split()
+                            ends = [end_of(record_id)] if state in _FINAL_STATES else []
+                            self._wake([*ends, changes_of(record_id), changes_in(project)])
+            except RedisError as error:
+                log.warning("Redis is unreachable", error=str(error))
+                time.sleep(0.5)
+
+    def _wake(self, topics: list[str]) -> None:
+        with self._lock:
+            for topic in topics:
+                for changed in self._watchers.get(topic, ()):
+                    changed.set()

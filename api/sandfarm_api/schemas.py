@@ -1,0 +1,71 @@
+"""The records as the API shows them. Schemas that one route alone needs stand beside that route."""
+
+from typing import Any
+
+from marshmallow import Schema, fields
+
+from sandfarm_api.fields import Timestamp, count
+from sandfarm_core.states import EndReason, Isolation, OperationKind, OperationState, SandboxState
+
+
+class ErrorSchema(Schema):
+    code = fields.String(required=True)
+    message = fields.String(required=True)
+    request_id = fields.String(required=True)
+    retryable = fields.Boolean(required=True, metadata={"description": "Whether the same request may yet succeed."})
+    details = fields.Dict(required=True)
+
+
+class SandboxSchema(Schema):
+    id = fields.String()
+    state = fields.Enum(SandboxState, by_value=True)
+    template = fields.String(attribute="template.name")
+    isolation = fields.Enum(Isolation, by_value=True, allow_none=True)
+    cpus = fields.Integer(attribute="shape.cpus")
+    memory_mib = fields.Integer(attribute="shape.memory_mib")
+    disk_mib = fields.Integer(attribute="shape.disk_mib")
+    labels = fields.Dict(fields.String(), fields.String())
+    host = fields.String(allow_none=True)
+    operation_id = fields.String(metadata={"description": "The latest operation on it."})
+    created_at = Timestamp()
+    started_at = Timestamp(allow_none=True)
+    expires_at = Timestamp(allow_none=True)
+    ended_at = Timestamp(allow_none=True)
+    end_reason = fields.Enum(EndReason, by_value=True, allow_none=True)
+    end_message = fields.String(allow_none=True)
+
+
+class PhaseSchema(Schema):
+    name = fields.String()
+    started_at = Timestamp()
+    ended_at = Timestamp(allow_none=True)
+
+
+class FailureSchema(Schema):
+    code = fields.String()
+    message = fields.String()
+
+
+class OperationSchema(Schema):
+    id = fields.String()
+    kind = fields.Enum(OperationKind, by_value=True)
+    state = fields.Enum(OperationState, by_value=True)
+    sandbox_id = fields.String()
+    host = fields.String(allow_none=True)
+    phases = fields.List(fields.Nested(PhaseSchema))
+    error = fields.Nested(FailureSchema, allow_none=True)
+    created_at = Timestamp()
+    ended_at = Timestamp(allow_none=True)
+
+
+class PageQuery(Schema):
+    limit = count(1, 500, load_default=100)
+    cursor = count(0, 1 << 53, load_default=None, metadata={"description": "The previous page's `next_cursor`."})
+
+
+def page_of(item: type[Schema]) -> Schema:
+    page: dict[str, fields.Field[Any]] = {
+        "data": fields.List(fields.Nested(item)),
+        "next_cursor": fields.String(allow_none=True, dump_default=None),
+    }
+    return Schema.from_dict(page, name=item.__name__.replace("Schema", "PageSchema"))()

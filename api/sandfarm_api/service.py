@@ -1,0 +1,33 @@
+"""The API process: gunicorn with gevent."""
+
+import os
+import resource
+import sys
+from typing import NoReturn
+
+from sandfarm_core.settings import Settings
+from sandfarm_core.store import Store
+from sandfarm_core.tokens import Signer
+
+
+def serve(settings: Settings) -> NoReturn:
+    settings.require("redis_url", "signing_key")
+    Signer(settings.signing_key)  # A bad key gets one clear error here, not a traceback from each process.
+    store = Store(settings)
+    store.database.wait_until_reachable()
+    if settings.operator_key:
+        store.api_keys.add_operator_key(settings.operator_key)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    options = [
+        f"--bind={settings.api_listen}",
+        f"--workers={settings.api_processes}",
+        "--worker-class=gevent",
+        "--worker-connections=10000",
+        "--keep-alive=75",  # longer than a load balancer's idle time, so that it is the one to close
+        "--graceful-timeout=3",  # Streams never finish by themselves, and their clients resume elsewhere.
+        "--limit-request-line=8190",
+        "--log-level=warning",
+        "--no-control-socket",
+    ]
+    # A fresh interpreter, because gevent must patch the standard library before anything else imports it.
+    os.execv(sys.executable, [sys.executable, "-P", "-m", "gunicorn", *options, "sandfarm_api.app:create_app()"])

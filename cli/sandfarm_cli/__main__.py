@@ -1,0 +1,3 @@
+from sandfarm_cli.main import main
+
+main()

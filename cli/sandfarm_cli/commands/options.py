@@ -1,0 +1,36 @@
+"""Options that several commands share."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from sandfarm import Client
+
+SandboxId = Annotated[str, typer.Argument(metavar="SANDBOX")]
+Template = Annotated[str, typer.Option(help="The template to start from.")]
+Cpus = Annotated[int | None, typer.Option(help="Virtual CPUs.")]
+Memory = Annotated[int | None, typer.Option("--memory-mib", help="Memory, in MiB.")]
+Disk = Annotated[int | None, typer.Option("--disk-mib", help="Writable disk, in MiB.")]
+Isolation = Annotated[str | None, typer.Option(help="`microvm` refuses anything less.")]
+Env = Annotated[list[str] | None, typer.Option("--env", "-e", metavar="NAME=VALUE", help="A variable. Repeatable.")]
+Labels = Annotated[list[str] | None, typer.Option("--label", "-l", metavar="NAME=VALUE", help="A label. Repeatable.")]
+Words = Annotated[
+    list[str], typer.Argument(metavar="-- CMD...", help="A program and its arguments, or one quoted shell line.")
+]
+Timeout = Annotated[float | None, typer.Option(help="Seconds after which the command is killed (exit code 124).")]
+User = Annotated[str | None, typer.Option(help="`root`, or another user of the sandbox.")]
+Cwd = Annotated[str | None, typer.Option(help="The folder to run in.")]
+
+
+def pairs(items: list[str] | None) -> dict[str, str]:
+    for item in items or []:
+        if "=" not in item:
+            raise typer.BadParameter(f"{item!r} is not NAME=VALUE")
+    return dict(item.split("=", 1) for item in items or [])
+
+
+def connect() -> "Client":
+    from sandfarm import Client
+
+    return Client(retry_for=5)

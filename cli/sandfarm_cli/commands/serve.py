@@ -1,0 +1,73 @@
+import os
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from sandfarm_cli.host_access import require_linux
+
+if TYPE_CHECKING:
+    from sandfarm_core.settings import Settings
+
+app = typer.Typer(
+    help="""Run one role of a fleet.
+
+    Every role needs SANDFARM_REDIS_URL, with a password. The API also needs SANDFARM_SIGNING_KEY, and
+    SANDFARM_OPERATOR_KEY for the first key. A worker needs SANDFARM_PUBLIC_KEY and SANDFARM_OBJECT_STORE
+    (s3://BUCKET or a folder). `sandfarm serve secrets` makes the three keys.
+    """,
+    no_args_is_help=True,
+)
+
+
+def _settings(**overrides: str) -> "Settings":
+    from sandfarm_core.logs import configure_logging
+    from sandfarm_core.settings import load_settings
+
+    settings = load_settings({**os.environ, **overrides})
+    configure_logging(settings)
+    return settings
+
+
+@app.command()
+def api() -> None:
+    """Serve the HTTP API and the streams."""
+    from sandfarm_api.service import serve
+
+    serve(_settings())
+
+
+@app.command()
+def scheduler() -> None:
+    """Admit queued work, end lifetimes and notice dead hosts."""
+    from sandfarm_scheduler.service import serve
+
+    serve(_settings())
+
+
+@app.command()
+def worker(
+    backend: Annotated[
+        Literal["firecracker", "container", "lab"],
+        typer.Option(envvar="SANDFARM_BACKEND", help="`lab` runs a Firecracker worker inside QEMU."),
+    ] = "firecracker",
+) -> None:
+    """Run sandboxes on this host. Needs root."""
+    require_linux()
+    if backend == "lab":
+        from sandfarm_cli.lab.service import serve
+    else:
+        from sandfarm_workers.service import serve
+
+    serve(_settings(SANDFARM_BACKEND="firecracker" if backend == "lab" else backend))
+
+
+@app.command()
+def secrets() -> None:
+    """Print new keys for a fleet. Workers get the public key only."""
+    from sandfarm_core.store.catalog import generate_api_key
+    from sandfarm_core.tokens import generate_key_pair
+
+    signing_key, public_key = generate_key_pair()
+    print(f"SANDFARM_SIGNING_KEY={signing_key}")
+    print(f"SANDFARM_PUBLIC_KEY={public_key}")
+    print(f"SANDFARM_OPERATOR_KEY={generate_api_key()}")

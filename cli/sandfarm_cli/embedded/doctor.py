@@ -1,0 +1,82 @@
+"""Chooses a back end for this machine, and checks all that an embedded farm needs for it."""
+
+import os
+import platform
+import shutil
+import subprocess
+import sys
+
+from sandfarm_cli.lab.qemu import missing_virtiofsd_package
+from sandfarm_cli.output import print_json, say
+from sandfarm_core.errors import SetupError
+from sandfarm_core.settings import load_settings
+from sandfarm_workers import preflight
+from sandfarm_workers.preflight import Check
+from sandfarm_workers.programs import find_program, search_path
+
+_FREE_DISK_GIB = 3
+
+
+def choose_backend(wanted: str) -> tuple[str, str]:
+    """Return the back end, and a sentence that says what it is and why."""
+    problem = preflight.kvm_problem() if wanted == "auto" else None
+    backend = wanted if wanted != "auto" else "container" if problem else "firecracker"
+    what = {
+        "firecracker": "Firecracker microVMs",
+        "container": "containers, which share this machine's kernel and isolate less than microVMs",
+        "lab": "Firecracker microVMs inside QEMU's emulation, about 30 times slower than on hardware",
+    }[backend]
+    why = f"\n  Firecracker was not chosen because {problem}. `--backend lab` runs it emulated." if problem else ""
+    return backend, f"sandboxes are {what}{why}"
+
+
+def missing_packages(backend: str) -> list[str]:
+    needed = preflight.TO_BUILD | {"redis-server": "redis-server"}
+    if backend != "lab":
+        return preflight.missing_packages(needed | preflight.NEEDED[backend])
+    needed |= preflight.NEEDED["firecracker"] | {"qemu-system-x86_64": "qemu-system-x86", "busybox": "busybox"}
+    return sorted({*preflight.missing_packages(needed), *missing_virtiofsd_package()})
+
+
+def system_checks(backend: str) -> list[Check]:
+    state = load_settings({**os.environ, "SANDFARM_BACKEND": ""}).state_path
+    free_gib = shutil.disk_usage(next(path for path in (state, *state.parents) if path.exists())).free / (1 << 30)
+    problem = f"only {free_gib:.1f} GiB free for {state}" if free_gib < _FREE_DISK_GIB else None
+    disk = Check("disk", problem, f"free {_FREE_DISK_GIB} GiB, or set SANDFARM_STATE_DIR to a folder elsewhere")
+    if backend != "lab":
+        return [*preflight.kernel_checks(backend), disk]
+    problem = None if platform.machine() == "x86_64" else "the lab's images are built on x86-64 only"
+    return [Check("architecture", problem, "use `--backend container`"), disk]
+
+
+def all_checks(backend: str) -> list[Check]:
+    return [*system_checks(backend), preflight.package_check(missing_packages(backend))]
+
+
+def examine(wanted: str, install: bool, as_json: bool) -> bool:
+    backend, explanation = choose_backend(wanted)
+    if install and not any(check.problem for check in system_checks(backend)):
+        _install(missing_packages(backend))
+    checks = all_checks(backend)
+    if as_json:
+        findings = [{**vars(check), "remedy": check.remedy if check.problem else None} for check in checks]
+        print_json({"backend": backend, "checks": findings})
+    else:
+        print(f"Back end `{backend}`: {explanation}")
+        for check in checks:
+            finding = f"FAIL  {check.subject}: {check.problem}\n      -> {check.remedy}"
+            print(finding if check.problem else f"ok    {check.subject}")
+    return not any(check.problem for check in checks)
+
+
+def _install(packages: list[str]) -> None:
+    if not packages:
+        return
+    if not find_program("apt-get"):
+        raise SetupError(f"there is no apt-get; install this system's equivalents of {', '.join(packages)}")
+    say(f"installing with apt-get: {' '.join(packages)}")
+    env = {**os.environ, "DEBIAN_FRONTEND": "noninteractive", "PATH": search_path()}
+    for arguments in (["update"], ["install", "--yes", "--no-install-recommends", *packages]):
+        failed = subprocess.run(["apt-get", "-qq", *arguments], env=env, stdout=sys.stderr).returncode
+    if failed:  # One unreachable source fails an update, and need not matter.
+        raise SetupError("apt-get could not install the packages; its messages are above")

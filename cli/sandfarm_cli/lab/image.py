@@ -1,0 +1,100 @@
+"""What the emulated host boots: Debian with Sandfarm's dependencies, and a drive with this Sandfarm's code."""
+
+import importlib.metadata
+import importlib.util
+import re
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+from sandfarm_workers.backends.firecracker_release import PROGRAMS
+from sandfarm_workers.programs import run
+from sandfarm_workers.templates import debian, kernel
+from sandfarm_workers.templates.artifacts import Recipe
+
+BOOT_IMAGE = "vmlinuz"
+SHARED_OBJECTS, STATE = "/var/objects", "/var/sandfarm"
+FIRECRACKER = "/opt/firecracker"
+
+# runc is for trying the container back end on cgroup v2.
+_PACKAGES = ("busybox", "e2fsprogs", "iproute2", "nftables", "procps", "python3", "runc", "squashfs-tools")
+_MODULES = (
+    *("virtio_pci", "virtio_blk", "virtio_net", "virtiofs", "squashfs", "overlay", "loop"),
+    *("kvm_amd", "tun", "veth", "nf_tables", "crc32c_generic"),
+)
+_PARTS = ("sandfarm", "sandfarm_cli", "sandfarm_core", "sandfarm_guest", "sandfarm_workers")
+
+# The drives are the system, the code and an empty disk.
+_INIT = """
+mkdir /root
+mount -t squashfs -o ro /dev/vda /root
+mount -t squashfs -o ro /dev/vdb /root/opt
+mount -t ext4 -o noinit_itable,nobarrier /dev/vdc /root/var
+mount -t proc proc /root/proc
+mount -t sysfs sys /root/sys
+mount -t cgroup2 -o favordynmods,nsdelegate cgroup /root/sys/fs/cgroup
+mount -t devtmpfs dev /root/dev
+mount -t tmpfs run /root/run
+mount -t tmpfs tmp /root/tmp
+ip link set lo up
+ip address add 10.0.2.15/24 dev eth0
+ip link set eth0 up
+exec switch_root /root /bin/sh /opt/init
+"""
+# PID 1. A worker that was killed or told to stop starts again; one that gives up takes the lab with it.
+_SUPERVISE = f"""
+. /opt/environment
+if [ "$SANDFARM_OBJECT_STORE" = {SHARED_OBJECTS} ]; then
+    mkdir {SHARED_OBJECTS} && mount -t virtiofs objects {SHARED_OBJECTS}
+fi
+while :; do (stty raw -echo; cat | sh) < /dev/ttyS1 > /dev/ttyS1 2>&1; done &
+while python3 -m sandfarm_cli serve worker || [ $? -gt 128 ]; do sleep 1; done
+busybox poweroff -f
+"""
+
+
+def _pinned_dependencies() -> list[str]:
+    """Sandfarm's own requirements, at the versions that are installed beside it."""
+    names = [re.split(r"[^\w.\[\]-]", line)[0] for line in importlib.metadata.requires("sandfarm") or []]
+    return [f"{name}=={importlib.metadata.version(name.partition('[')[0])}" for name in names if name != "pip"]
+
+
+def system_recipe(mirror: str) -> Recipe:
+    dependencies = _pinned_dependencies()
+
+    def build(result: Path, scratch: Path) -> None:
+        root, source = scratch / "root", scratch / "kernel"
+        debian.bootstrap(root, _PACKAGES, mirror, configure=True)
+        libraries = f"/usr/local/lib/{debian.PYTHON}/dist-packages"
+        platforms = ["manylinux2014_x86_64", *(f"manylinux_2_{minor}_x86_64" for minor in range(17, 37))]
+        run(
+            *(sys.executable, "-m", "pip", "install", "--quiet", "--no-compile", "--only-binary=:all:"),
+            *(f"--target={root}{libraries}", f"--python-version={debian.PYTHON.removeprefix('python')}"),
+            *(f"--platform={name}" for name in platforms),
+            *dependencies,
+        )
+        run("chroot", root, "python3", "-m", "compileall", "-qq", "--invalidation-mode=unchecked-hash", libraries)
+        debian.make_image(root, result / debian.IMAGE)
+        debian.bootstrap(source, kernel.KERNEL_PACKAGES, mirror, configure=False)
+        shutil.copy(kernel.boot_image(source), result / BOOT_IMAGE)
+        kernel.make_initrd(source, _MODULES, _INIT, result / kernel.INITRD, scratch)
+
+    inputs = debian.recipe_inputs(_PACKAGES, revision=1) | {"pip": dependencies, "modules": _MODULES, "init": _INIT}
+    return Recipe("labs", "the lab's system", inputs, build)
+
+
+def make_code_drive(target: Path, scratch: Path, firecracker: Path, environment: dict[str, str]) -> None:
+    for part in _PARTS:
+        spec = importlib.util.find_spec(part)
+        assert spec
+        assert spec.origin
+        shutil.copytree(Path(spec.origin).parent, scratch / "code" / part, ignore=shutil.ignore_patterns("__pycache__"))
+    (scratch / "firecracker").mkdir()
+    for name in PROGRAMS:
+        shutil.copy(firecracker / name, scratch / "firecracker")
+    environment = environment | {"PATH": "/usr/sbin:/usr/bin", "PYTHONPATH": "/opt/code"}
+    lines = [f"export {name}={shlex.quote(value)}\n" for name, value in environment.items()]
+    (scratch / "environment").write_text("".join(lines))
+    (scratch / "init").write_text(_SUPERVISE)
+    debian.make_image(scratch, target)

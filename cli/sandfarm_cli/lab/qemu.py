@@ -1,0 +1,63 @@
+"""The command lines of the emulator and of the file server beside it. Both run in the lab's folder."""
+
+import os
+import re
+import shlex
+from pathlib import Path
+
+from sandfarm_workers.programs import find_program
+
+CPUS, MEMORY_MIB = 2, 4096
+GATEWAY_PORT = 8701
+SYSTEM, CODE, DISK, KERNEL, INITRD = "system.squashfs", "code.squashfs", "disk.ext4", "vmlinuz", "initrd.cpio"
+SHELL_SOCKET, FILES_SOCKET = "shell.sock", "files.sock"
+OBJECTS = "objects"
+
+Address = tuple[str, int]
+
+
+def find_virtiofsd() -> str | None:
+    return next(filter(os.path.exists, ("/usr/libexec/virtiofsd", "/usr/lib/qemu/virtiofsd")), None)
+
+
+def missing_virtiofsd_package() -> list[str]:
+    if find_virtiofsd():
+        return []
+    # It was part of QEMU until 8.0.
+    is_in_qemu = re.search(r"^VERSION_CODENAME=(bookworm|jammy)$", Path("/etc/os-release").read_text(), re.MULTILINE)
+    return ["qemu-system-common" if is_in_qemu else "virtiofsd"]
+
+
+def virtiofsd_argv() -> list[str]:
+    return [find_virtiofsd() or "virtiofsd", f"--socket-path={FILES_SOCKET}", "-o", f"source={OBJECTS}"]
+
+
+def qemu_argv(gateway: Address, services: dict[Address, Address], shares_objects: bool) -> list[str]:
+    """`services` maps addresses inside the lab to real ones. The lab reaches nothing else."""
+    relay = shlex.quote(find_program("busybox") or "busybox")
+    network = [
+        "user,id=net,restrict=on,ipv6=off",
+        "hostfwd=tcp:{}:{}-:{}".format(*gateway, GATEWAY_PORT),
+        *("guestfwd=tcp:{}:{}-cmd:{} nc {} {}".format(*inner, relay, *real) for inner, real in services.items()),
+    ]
+    files = (
+        "-chardev",
+        f"socket,id=files,path={FILES_SOCKET}",
+        "-device",
+        "vhost-user-fs-pci,chardev=files,tag=objects",
+    )
+    return [
+        find_program("qemu-system-x86_64") or "qemu-system-x86_64",
+        # Software emulation only. It offers AMD-V to its guest, whatever the real CPU has.
+        *("-accel", "tcg", "-cpu", "max,+svm,+npt", "-smp", str(CPUS)),
+        # `-M microvm` hangs. The memory is shared because virtiofsd must map it.
+        *("-M", "q35,memory-backend=ram", "-object", f"memory-backend-memfd,id=ram,size={MEMORY_MIB}M,share=on"),
+        *("-nodefaults", "-display", "none", "-no-reboot"),
+        *("-serial", "stdio", "-serial", f"unix:{SHELL_SOCKET},server=on,wait=off"),
+        *("-kernel", KERNEL, "-initrd", INITRD, "-append", "console=ttyS0 quiet panic=-1 mitigations=off"),
+        *("-drive", f"file={SYSTEM},format=raw,if=virtio,readonly=on"),
+        *("-drive", f"file={CODE},format=raw,if=virtio,readonly=on"),
+        *("-drive", f"file={DISK},format=raw,if=virtio,cache=unsafe"),
+        *("-netdev", ",".join(network), "-device", "virtio-net-pci,netdev=net,romfile="),
+        *(files if shares_objects else ()),
+    ]

@@ -1,0 +1,113 @@
+"""`sandfarm serve worker --backend lab`: boots the emulated host, whose worker joins the farm like any other."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import structlog
+
+from sandfarm_cli.lab import image, qemu
+from sandfarm_cli.lab.firecracker import firecracker_folder
+from sandfarm_core.errors import HostError, SetupError
+from sandfarm_core.objects import open_object_store
+from sandfarm_core.settings import PREFIX, Settings, split_address, variable
+from sandfarm_workers import linux, preflight
+from sandfarm_workers.backends.disks import blank_disk, copy_disk
+from sandfarm_workers.machines import HostFolder
+from sandfarm_workers.templates import debian, kernel
+from sandfarm_workers.templates.artifacts import Artifacts
+from sandfarm_workers.templates.base import base_recipe
+from sandfarm_workers.templates.cache import Cache
+from sandfarm_workers.templates.tools import tools_recipe
+
+log = structlog.get_logger()
+
+_DISK_MIB = 32768
+# Addresses on QEMU's own emulated network.
+_REDIS, _S3 = ("10.0.2.100", 6379), ("10.0.2.101", 9000)
+
+
+def serve(settings: Settings) -> None:
+    """Run until SIGTERM or SIGINT. The lab's disk and its sandboxes end with it."""
+    settings.require("redis_url", "object_store", "public_key")
+    preflight.require([preflight.root_check()])
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: sys.exit(0))
+    services, environment = _connections(settings)
+    shares_objects = _S3 not in services
+    host, folder = HostFolder(settings), settings.state_path / "lab"
+    with host.exclusive_use(), ExitStack() as cleanup:
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(mode=0o700)
+        cleanup.callback(shutil.rmtree, folder)
+        _assemble(settings, Cache(host.cache), folder, environment)
+        log.info("booting the lab")
+        if shares_objects:
+            (folder / qemu.OBJECTS).symlink_to(settings.object_store)
+            file_server = _start(qemu.virtiofsd_argv(), folder, cleanup)
+            while not (folder / qemu.FILES_SOCKET).exists() and file_server.poll() is None:
+                time.sleep(0.02)
+        _start(qemu.qemu_argv(split_address(settings.gateway_listen), services, shares_objects), folder, cleanup).wait()
+    raise HostError("the lab stopped; its console is above")
+
+
+def _assemble(settings: Settings, cache: Cache, folder: Path, environment: dict[str, str]) -> None:
+    artifacts, mirror = Artifacts(open_object_store(settings), cache, log.info), settings.debian_mirror
+    # The lab cannot download packages, so what it would build is built out here.
+    for recipe in (tools_recipe(artifacts, mirror), kernel.kernel_recipe(mirror), base_recipe(mirror)):
+        artifacts.get(recipe)
+    system = artifacts.get(image.system_recipe(mirror)).folder
+    for name, source in {qemu.SYSTEM: debian.IMAGE, qemu.KERNEL: image.BOOT_IMAGE, qemu.INITRD: kernel.INITRD}.items():
+        (folder / name).symlink_to(system / source)
+    with cache.scratch() as scratch:
+        image.make_code_drive(folder / qemu.CODE, scratch, firecracker_folder(settings, cache), environment)
+    copy_disk(blank_disk(cache, _DISK_MIB), folder / qemu.DISK)
+
+
+def _connections(settings: Settings) -> tuple[dict[qemu.Address, qemu.Address], dict[str, str]]:
+    """Return the services that the lab may reach, and the environment of its worker."""
+    services: dict[qemu.Address, qemu.Address] = {}
+
+    def forward(url: str, scheme: str, default_port: int, inner: qemu.Address) -> str:
+        parts = urlsplit(url)
+        if parts.scheme != scheme or not parts.hostname:
+            raise SetupError("the lab needs a redis:// URL, and a folder or an http:// SANDFARM_S3_ENDPOINT")
+        services[inner] = (parts.hostname, parts.port or default_port)
+        credentials, at, _ = parts.netloc.rpartition("@")
+        return parts._replace(netloc=f"{credentials}{at}{inner[0]}:{inner[1]}").geturl()
+
+    inside = {
+        "backend": "firecracker",
+        "redis_url": forward(settings.redis_url, "redis", 6379, _REDIS),
+        "state_dir": image.STATE,
+        "firecracker_dir": image.FIRECRACKER,
+        "gateway_listen": f"0.0.0.0:{qemu.GATEWAY_PORT}",
+        "gateway_address": settings.gateway_address or settings.gateway_listen,
+    }
+    if settings.object_store.startswith("/"):
+        inside["object_store"] = image.SHARED_OBJECTS
+    else:
+        inside["s3_endpoint"] = forward(settings.s3_endpoint, "http", 80, _S3)
+    defaults = {variable("time_scale"): "10", variable("pool_size"): "1", "AWS_EC2_METADATA_DISABLED": "true"}
+    given = {name: value for name, value in os.environ.items() if name.startswith((PREFIX, "AWS_"))}
+    given.pop("AWS_CA_BUNDLE", None)  # a path out here
+    return services, defaults | given | {variable(name): value for name, value in inside.items()}
+
+
+def _start(argv: list[str], folder: Path, cleanup: ExitStack) -> "subprocess.Popen[bytes]":
+    process = subprocess.Popen(
+        argv,
+        cwd=folder,
+        stdin=subprocess.DEVNULL,
+        stdout=sys.stderr,
+        preexec_fn=lambda: linux.signal_when_parent_ends(signal.SIGKILL),
+    )
+    cleanup.callback(process.wait)
+    cleanup.callback(process.terminate)
+    return process

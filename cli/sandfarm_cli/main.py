@@ -1,0 +1,55 @@
+"""The entry point."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from sandfarm_cli.commands import farm, fleet, operations, run, sandboxes, serve
+from sandfarm_cli.output import say
+from sandfarm_core.errors import SandfarmError
+
+app = typer.Typer(
+    help="Run untrusted code in Firecracker microVMs, on your own machines.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (farm.up, farm.down, farm.env, farm.doctor):
+    app.command(rich_help_panel="Host a farm")(command)
+app.add_typer(serve.app, name="serve", rich_help_panel="Host a farm")
+app.command(rich_help_panel="Use a farm", context_settings={"allow_interspersed_args": False})(run.run)
+for name, group in {"sandbox": sandboxes.app, "op": operations.app, **fleet.GROUPS}.items():
+    app.add_typer(group, name=name, rich_help_panel="Use a farm")
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"sandfarm {version('sandfarm')}")
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        app(prog_name="sandfarm")
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains as it exits
+        sys.exit(141)
+    except Exception as error:
+        import sandfarm
+
+        if not isinstance(error, SandfarmError | sandfarm.SandfarmError | OSError):
+            raise
+        say(str(error))
+        sys.exit(1)

@@ -1,0 +1,75 @@
+"""What the command prints. Results go to stdout; everything else goes to stderr."""
+
+import dataclasses
+import json
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from datetime import datetime
+from typing import Annotated, Any
+
+import typer
+
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def printable(text: str) -> str:
+    """Users' and guests' text must not be able to steer the terminal."""
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+
+
+def say(message: str) -> None:
+    print("sandfarm: " + "\n".join(map(printable, message.split("\n"))), file=sys.stderr, flush=True)
+
+
+def print_json(value: Any) -> None:
+    def plain(item: Any) -> Any:
+        return item.isoformat() if isinstance(item, datetime) else dataclasses.asdict(item)
+
+    print(json.dumps(value, default=plain), flush=True)
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, datetime):
+        return f"{value.astimezone():%Y-%m-%d %H:%M:%S}"
+    if isinstance(value, Mapping):
+        value = ",".join(f"{name}={item}" for name, item in value.items())
+    return "-" if value is None or value == "" else printable(str(value))
+
+
+def _fields(record: Any) -> Mapping[str, Any]:
+    return record if isinstance(record, Mapping) else vars(record)
+
+
+def print_record(record: Any, as_json: bool) -> None:
+    if as_json:
+        return print_json(record)
+    return _print_rows([[name, _cell(value)] for name, value in _fields(record).items()])
+
+
+def print_table(records: Iterable[Any], columns: str, as_json: bool) -> None:
+    if as_json:
+        return print_json(list(records))
+    rows = [[_cell(_fields(record)[name]) for name in columns.split()] for record in records]
+    return _print_rows([columns.upper().split(), *rows])
+
+
+def _print_rows(rows: list[list[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+@contextmanager
+def progress() -> Iterator[Callable[[str], None]]:
+    """Yield a function that announces a step. On a terminal, a spinner shows that the step is still going."""
+    from rich.console import Console
+    from rich.progress import Progress, SpinnerColumn, TimeElapsedColumn
+
+    started = time.monotonic()
+    console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
+    columns = SpinnerColumn(), TimeElapsedColumn()
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as spinner:
+        spinner.add_task("")
+        yield lambda step: console.print(f"[{time.monotonic() - started:4.0f} s] {printable(step)}")

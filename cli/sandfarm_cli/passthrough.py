@@ -1,0 +1,90 @@
+"""Joins a remote command to this process's streams, signals and exit code."""
+
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Unpack
+
+import typer
+
+from sandfarm import Command, Sandbox, SandfarmError
+from sandfarm.models import CommandOptions
+from sandfarm_cli.output import say
+
+# As `timeout` and `docker run` have them.
+EXIT_TIMEOUT, EXIT_FARM_FAULT = 124, 125
+
+
+@contextmanager
+def farm_faults_as_exit_code() -> Iterator[None]:
+    try:
+        yield
+    except SandfarmError as error:
+        say(str(error))
+        raise typer.Exit(EXIT_FARM_FAULT) from None
+
+
+def pass_through(sandbox: Sandbox, words: list[str], **options: Unpack[CommandOptions]) -> int:
+    """Run a command, and return the code to exit with."""
+    is_shell_line = len(words) == 1 and len(words[0].split()) > 1
+    with sandbox.start(words[0] if is_shell_line else words, keep_stdin_open=True, **options) as command:
+        threading.Thread(target=_forward_stdin, args=(command,), daemon=True).start()
+        with _forwarding_signals(command):
+            try:
+                for output in command:
+                    target = (sys.stdout if output.stream == "stdout" else sys.stderr).fileno()
+                    rest = memoryview(output.data)
+                    while rest:
+                        rest = rest[os.write(target, rest) :]
+            except BrokenPipeError:  # as in `sandfarm run -- yes | head`
+                command.kill()
+                return 128 + signal.SIGPIPE
+        result = command.wait()
+    if result.truncated:
+        say("some output was lost while the connection was down")
+    if result.reason == "out_of_memory":
+        say(f"the command ran out of memory; the sandbox has {sandbox.info.memory_mib} MiB")
+    if result.reason == "timeout":
+        say(f"the command timed out after {options['timeout']:g} s")
+        return EXIT_TIMEOUT
+    return result.exit_code
+
+
+def _forward_stdin(command: Command) -> None:
+    with suppress(SandfarmError):  # The main thread reports it.
+        while data := _read_stdin():
+            command.write(data)
+        command.close_stdin()
+
+
+def _read_stdin() -> bytes:
+    try:
+        return os.read(0, 256 << 10) if sys.stdin else b""
+    except OSError:
+        return b""
+
+
+@contextmanager
+def _forwarding_signals(command: Command) -> Iterator[None]:
+    """Pass a signal on. If the command ignores it, a second one kills it, and a third gives up."""
+    received = 0
+
+    def forward(number: int, _frame: object) -> None:
+        nonlocal received
+        received += 1
+        if received > 2:
+            raise KeyboardInterrupt
+        # In a thread, since this handler may have interrupted a send.
+        threading.Thread(
+            target=command.signal, args=(number if received == 1 else signal.SIGKILL,), daemon=True
+        ).start()
+
+    previous = {number: signal.signal(number, forward) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

@@ -1,0 +1,54 @@
+"""The Python client of Sandfarm.
+
+with Client().create("base") as sandbox:
+    print(sandbox.run("echo hello").stdout)
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from sandfarm.client import Client
+from sandfarm.command import Command
+from sandfarm.errors import (
+    AuthenticationError,
+    InvalidRequest,
+    NotFound,
+    SandboxEnded,
+    SandfarmError,
+    Unavailable,
+)
+from sandfarm.models import CommandResult, Event, FileEntry, Operation, Output, Phase, Process, SandboxInfo
+from sandfarm.sandbox import Sandbox
+
+if TYPE_CHECKING:
+    from sandfarm.aio import AsyncClient, AsyncCommand, AsyncSandbox
+
+__all__ = [
+    "AsyncClient",
+    "AsyncCommand",
+    "AsyncSandbox",
+    "AuthenticationError",
+    "Client",
+    "Command",
+    "CommandResult",
+    "Event",
+    "FileEntry",
+    "InvalidRequest",
+    "NotFound",
+    "Operation",
+    "Output",
+    "Phase",
+    "Process",
+    "Sandbox",
+    "SandboxEnded",
+    "SandboxInfo",
+    "SandfarmError",
+    "Unavailable",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name.startswith("Async"):  # Programs that do not use asyncio should not wait for it to load.
+        from sandfarm import aio
+
+        return getattr(aio, name)
+    raise AttributeError(f"module 'sandfarm' has no attribute {name!r}")

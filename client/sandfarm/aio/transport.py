@@ -1,0 +1,67 @@
+"""HTTP with retries."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+from typing import Any, TypeVar
+
+import httpx
+
+from sandfarm.calls import Call, Page
+from sandfarm.discovery import Connection
+from sandfarm.errors import SandfarmError
+from sandfarm.models import Event
+from sandfarm.sse import EventReader
+from sandfarm.transport import Backoff, build_request, error_of, http_options, translating_errors
+
+T = TypeVar("T")
+
+
+class AsyncTransport:
+    def __init__(self, connection: Connection, retry_for: float) -> None:
+        self.connection = connection
+        self.retry_for = retry_for
+        self._http = httpx.AsyncClient(**http_options(connection))
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+    async def send(self, call: Call[T]) -> T:
+        backoff = Backoff(self.retry_for if call.repeatable else 0)
+        while True:
+            try:
+                async with self.open(call) as response:
+                    await response.aread()
+                    return call.read(response)
+            except SandfarmError as error:
+                await asyncio.sleep(backoff.pause_after(error))
+
+    async def pages(self, call: Call[Page[T]]) -> AsyncIterator[T]:
+        while True:
+            items, cursor = await self.send(call)
+            for item in items:
+                yield item
+            if cursor is None:
+                return
+            call = call.continued(cursor)
+
+    async def events(self, reader: EventReader) -> AsyncIterator[Event]:
+        backoff = Backoff(self.retry_for)
+        while not reader.is_finished:
+            try:
+                async with self.open(reader.resume()) as response:
+                    async for line in response.aiter_lines():
+                        backoff.reset()
+                        for event in reader.feed(line):
+                            yield event
+                reader.on_close(response.status_code)
+            except SandfarmError as error:
+                await asyncio.sleep(backoff.pause_after(error))
+
+    @asynccontextmanager
+    async def open(self, call: Call[Any]) -> AsyncIterator[httpx.Response]:
+        with translating_errors(self.connection):
+            async with aclosing(await self._http.send(build_request(self._http, call), stream=True)) as response:
+                if not response.is_success:
+                    raise error_of(response.status_code, await response.aread())
+                yield response

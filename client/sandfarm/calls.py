@@ -1,0 +1,175 @@
+"""Each HTTP request as a value, so that the blocking and the asynchronous client share all but the I/O."""
+
+import base64
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Generic, TypeVar
+from urllib.parse import quote, urlencode
+
+import httpx
+
+from sandfarm import models
+from sandfarm.errors import InvalidRequest, SandboxEnded
+from sandfarm.models import FileEntry, Operation, Process, SandboxInfo, parse
+
+T = TypeVar("T")
+FilePath = str | os.PathLike[str]
+
+WAIT_S = 25  # below the idle time of most proxies
+
+
+@dataclass(frozen=True)
+class Call(Generic[T]):
+    """Every call can be repeated safely, unless it says otherwise."""
+
+    method: str
+    path: str
+    read: Callable[[httpx.Response], T]
+    query: Mapping[str, Any] = field(default_factory=dict)
+    headers: Mapping[str, str] = field(default_factory=dict)
+    json: Any = None
+    content: Any = None
+    repeatable: bool = True
+
+    @property
+    def target(self) -> str:
+        given = {name: value for name, value in self.query.items() if value is not None}
+        return f"{self.path}?{urlencode(given, doseq=True, errors='surrogateescape')}" if given else self.path
+
+    def continued(self, cursor: str) -> "Call[T]":
+        return replace(self, query={**self.query, "cursor": cursor})
+
+
+Page = tuple[list[T], str | None]
+
+
+def _one(model: type[T], key: str | None = None) -> Callable[[httpx.Response], T]:
+    return lambda response: parse(model, response.json()[key] if key else response.json())
+
+
+def _page(model: type[T]) -> Callable[[httpx.Response], Page[T]]:
+    def read(response: httpx.Response) -> Page[T]:
+        page = response.json()
+        return [parse(model, item) for item in page["data"]], page["next_cursor"]
+
+    return read
+
+
+def path_of(collection: str, record_id: str, rest: str = "") -> str:
+    if not record_id.strip("."):
+        raise InvalidRequest(f"id: {record_id!r} is not an id", "invalid_request")
+    return f"/v1/{collection}/{quote(record_id, safe='', errors='replace')}{rest}"
+
+
+def _waiting(seconds: float) -> dict[str, str]:
+    return {"Prefer": f"wait={seconds:.3f}"} if seconds > 0 else {}
+
+
+def _once() -> dict[str, str]:
+    return {"Idempotency-Key": os.urandom(16).hex()}
+
+
+def _given(options: Mapping[str, Any]) -> dict[str, Any]:
+    plain = {name: dict(value) if isinstance(value, Mapping) else value for name, value in options.items()}
+    return {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in plain.items()}
+
+
+def create_sandbox(template: str, options: models.SandboxOptions, wait: bool) -> Call[SandboxInfo]:
+    body = {"template": template, **_given(options)}
+    wait_s = 1 if wait else 0  # briefly, since the caller cannot clean up before it knows the id
+    return Call("POST", "/v1/sandboxes", _one(SandboxInfo, "sandbox"), json=body, headers=_once() | _waiting(wait_s))
+
+
+def get_sandbox(sandbox_id: str) -> Call[SandboxInfo]:
+    return Call("GET", path_of("sandboxes", sandbox_id), _one(SandboxInfo))
+
+
+def list_sandboxes(filters: models.SandboxFilters) -> Call[Page[SandboxInfo]]:
+    labels = [f"{name}={value}" for name, value in (filters.get("labels") or {}).items()]
+    return Call("GET", "/v1/sandboxes", _page(SandboxInfo), query={**filters, "labels": None, "label": labels})
+
+
+def extend_sandbox(sandbox_id: str, lifetime: float) -> Call[SandboxInfo]:
+    return Call("PATCH", path_of("sandboxes", sandbox_id), _one(SandboxInfo), json={"lifetime": lifetime})
+
+
+def delete_sandbox(sandbox_id: str, wait: bool) -> Call[SandboxInfo]:
+    headers = _waiting(WAIT_S if wait else 0)
+    return Call("DELETE", path_of("sandboxes", sandbox_id), _one(SandboxInfo, "sandbox"), headers=headers)
+
+
+def is_running(info: SandboxInfo) -> bool:
+    """Whether a wait for a sandbox is over. Raises if it will never run."""
+    if info.end_reason:
+        message = f"sandbox {info.id} has ended: {info.end_message}"
+        raise SandboxEnded(message, "sandbox_ended", details={"reason": info.end_reason})
+    return info.state == "running"
+
+
+def get_operation(operation_id: str, wait_s: float = 0) -> Call[Operation]:
+    return Call("GET", path_of("operations", operation_id), _one(Operation), headers=_waiting(min(wait_s, 100)))
+
+
+def list_operations(filters: models.OperationFilters) -> Call[Page[Operation]]:
+    return Call("GET", "/v1/operations", _page(Operation), query=filters)
+
+
+def cancel_operation(operation_id: str) -> Call[Operation]:
+    return Call("POST", path_of("operations", operation_id, "/cancel"), _one(Operation))
+
+
+def start_command(
+    sandbox_id: str,
+    command: models.CommandLine,
+    options: models.CommandOptions,
+    stdin: bytes,
+    keep_stdin_open: bool,
+    wait_s: float,
+) -> Call[dict[str, Any]]:
+    body = {
+        "command": command if isinstance(command, str) else [os.fspath(word) for word in command],
+        "stdin_base64": base64.b64encode(stdin).decode(),
+        "keep_stdin_open": keep_stdin_open,
+        **_given(options),
+    }
+    path = path_of("sandboxes", sandbox_id, "/commands")
+    return Call("POST", path, httpx.Response.json, json=body, headers=_once() | _waiting(wait_s))
+
+
+def renew_token(sandbox_id: str, session_id: str) -> Call[dict[str, Any]]:
+    path = path_of("sandboxes", sandbox_id, f"/commands/{quote(session_id, safe='')}/token")
+    return Call("POST", path, httpx.Response.json)
+
+
+def list_processes(sandbox_id: str) -> Call[Page[Process]]:
+    return Call("GET", path_of("sandboxes", sandbox_id, "/processes"), _page(Process))
+
+
+def read_file(sandbox_id: str, path: FilePath, user: str | None) -> Call[bytes]:
+    query = {"path": os.fspath(path), "user": user}
+    return Call("GET", path_of("sandboxes", sandbox_id, "/files"), httpx.Response.read, query=query)
+
+
+def write_file(sandbox_id: str, path: FilePath, data: Any, mode: int | None, user: str | None) -> Call[FileEntry]:
+    query = {"path": os.fspath(path), "user": user, "mode": None if mode is None else f"{mode:03o}"}
+    is_whole = isinstance(data, str | bytes | bytearray | memoryview)
+    content = as_bytes(data) if is_whole else data
+    target = path_of("sandboxes", sandbox_id, "/files")
+    return Call("PUT", target, _one(FileEntry), query=query, content=content, repeatable=is_whole)
+
+
+def list_directory(sandbox_id: str, path: FilePath, user: str | None) -> Call[Page[FileEntry]]:
+    query = {"path": os.fspath(path), "user": user}
+    return Call("GET", path_of("sandboxes", sandbox_id, "/files/entries"), _page(FileEntry), query=query)
+
+
+def any_route(method: str, path: str, body: Any) -> Call[Any]:
+    def read(response: httpx.Response) -> Any:
+        return response.json() if response.content else None
+
+    return Call(method, path, read, json=body, repeatable=method == "GET")
+
+
+def as_bytes(data: str | bytes | None) -> bytes:
+    return data.encode(errors="surrogateescape") if isinstance(data, str) else bytes(data or b"")

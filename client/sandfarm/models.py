@@ -1,0 +1,150 @@
+"""The values that the client takes and returns."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Literal, TypedDict, TypeVar
+
+T = TypeVar("T")
+
+CommandLine = str | Sequence[str]
+Stream = Literal["stdout", "stderr"]
+STREAMS: tuple[Stream, ...] = ("stdout", "stderr")
+
+
+class SandboxOptions(TypedDict, total=False):
+    cpus: int | None
+    memory_mib: int | None
+    disk_mib: int | None
+    env: Mapping[str, str] | None
+    labels: Mapping[str, str] | None
+    lifetime: float | None  # seconds, counted from when it runs
+    isolation: str | None  # "microvm" refuses anything less
+
+
+class SandboxFilters(TypedDict, total=False):
+    labels: Mapping[str, str] | None
+    state: str | Sequence[str] | None  # by default all but "ended"
+    template: str | None
+
+
+class OperationFilters(TypedDict, total=False):
+    state: str | Sequence[str] | None
+    kind: str | None
+    sandbox_id: str | None
+
+
+class CommandOptions(TypedDict, total=False):
+    timeout: float | None  # seconds, after which its whole process tree is killed
+    env: Mapping[str, str] | None
+    cwd: str | None
+    user: str | None
+
+
+@dataclass(frozen=True)
+class SandboxInfo:
+    id: str
+    state: str
+    template: str
+    isolation: str | None
+    cpus: int
+    memory_mib: int
+    disk_mib: int
+    labels: dict[str, str]
+    host: str | None
+    operation_id: str
+    created_at: datetime
+    started_at: datetime | None
+    expires_at: datetime | None
+    ended_at: datetime | None
+    end_reason: str | None
+    end_message: str | None
+
+
+@dataclass(frozen=True)
+class Phase:
+    name: str
+    started_at: datetime
+    ended_at: datetime | None
+
+
+@dataclass(frozen=True)
+class Operation:
+    id: str
+    kind: str
+    state: str
+    sandbox_id: str
+    host: str | None
+    phases: list[Phase]
+    error: dict[str, str] | None
+    created_at: datetime
+    ended_at: datetime | None
+
+
+@dataclass(frozen=True)
+class Event:
+    """A record as one change left it. `record` is None where older events were no longer kept."""
+
+    id: int
+    record: SandboxInfo | Operation | None
+
+
+@dataclass(frozen=True)
+class FileEntry:
+    name: str
+    path: str
+    type: str
+    size: int
+    mode: int
+    modified_at: datetime
+
+
+@dataclass(frozen=True)
+class Process:
+    session_id: str
+    pid: int
+    command: str
+    user: str
+
+
+@dataclass(frozen=True)
+class Output:
+    """A piece of a command's output. `text` never splits a character, so it can lag behind `data`."""
+
+    stream: Stream
+    offset: int
+    data: bytes
+    text: str
+
+
+@dataclass(frozen=True)
+class CommandResult:
+    exit_code: int  # 128 plus the signal's number if a signal ended it
+    reason: Literal["exited", "signaled", "timeout", "out_of_memory"]
+    signal: int | None
+    duration_ms: int
+    stdout_bytes: bytes
+    stderr_bytes: bytes
+    truncated: bool  # whether some output is missing here
+
+    @property
+    def stdout(self) -> str:
+        return self.stdout_bytes.decode(errors="replace")
+
+    @property
+    def stderr(self) -> str:
+        return self.stderr_bytes.decode(errors="replace")
+
+
+def parse(model: type[T], reply: Mapping[str, Any]) -> T:
+    """Build a model from the API's JSON. Fields that a newer farm adds are ignored."""
+    values = {}
+    for field in dataclasses.fields(model):  # type: ignore[arg-type]
+        value = reply[field.name]
+        if field.name.endswith("_at") and value:
+            value = datetime.fromisoformat(value)
+        elif field.name == "phases":
+            value = [parse(Phase, phase) for phase in value]
+        values[field.name] = value
+    return model(**values)

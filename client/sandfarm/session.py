@@ -1,0 +1,213 @@
+"""The state of a command's stream, without I/O: offsets, acknowledgements, and what to resend after a reconnect."""
+
+import base64
+import codecs
+import json
+import struct
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from sandfarm import calls, errors
+from sandfarm.discovery import Connection
+from sandfarm.models import STREAMS, CommandLine, CommandOptions, CommandResult, Output, Stream
+
+MAX_OUTPUT_BYTES = 64 << 20  # of each stream, that a result holds by default
+SILENCE_S = 120  # The farm sends heartbeats far more often.
+WINDOW_BYTES = 1 << 20
+_CHUNK_BYTES = _INLINE_STDIN_BYTES = 256 << 10
+_CHUNK_HEADER = struct.Struct(">BQ")
+
+TextCallback = Callable[[str], object]
+
+
+class Session:
+    def __init__(self, stdout_offset: int = 0, stderr_offset: int = 0) -> None:
+        self.id = ""
+        self.pid: int | None = None
+        self.grant: dict[str, Any] | None = None  # a URL and a token, good for the next connection
+        self.exit: dict[str, Any] | None = None
+        self.failure: BaseException | None = None
+        self.has_gap = False
+        self.is_attached = False
+        self._received: dict[Stream, int] = {"stdout": stdout_offset, "stderr": stderr_offset}
+        self._taken = dict(self._received)
+        self._acknowledged = dict(self._received)
+        self._decoders = {stream: codecs.getincrementaldecoder("utf-8")("replace") for stream in STREAMS}
+        self._outputs: deque[Output] = deque()
+        self._stdin = bytearray()  # what the command has not consumed yet
+        self._stdin_consumed: int | None = None
+        self._stdin_sent = 0
+        self._stdin_ends = self._stdin_end_sent = False
+        self._signals: list[int] = []
+
+    def start_call(
+        self,
+        sandbox_id: str,
+        command: CommandLine,
+        options: CommandOptions,
+        stdin: str | bytes | None,
+        keep_stdin_open: bool,
+        inline: bool,
+    ) -> calls.Call[dict[str, Any]]:
+        """The request that starts the command. Input that does not fit into it is queued for the stream."""
+        data = calls.as_bytes(stdin)
+        first, self._stdin = data[:_INLINE_STDIN_BYTES], bytearray(data[_INLINE_STDIN_BYTES:])
+        self._stdin_consumed, self._stdin_ends = len(first), not keep_stdin_open
+        more_follows = keep_stdin_open or bool(self._stdin)
+        wait_s = calls.WAIT_S if inline and not more_follows else 0
+        return calls.start_command(sandbox_id, command, options, first, more_follows, wait_s)
+
+    def begin(self, reply: dict[str, Any]) -> None:
+        """Take in the API's answer to a start, with any inline output, or to a request for a token."""
+        self.id, self.pid, self.grant = reply["session_id"], reply.get("pid", self.pid), reply
+        if "result" in reply:
+            self.has_gap = reply["truncated"]
+            for stream in STREAMS:
+                data = base64.b64decode(reply[f"{stream}_base64"])
+                self._add_output(stream, reply[f"{stream}_offset"] - len(data), data)
+            if reply["result"]:
+                self._finish(reply["result"])
+
+    def connect_options(self, connection: Connection) -> dict[str, Any]:
+        """Arguments for either `connect` of the websockets library."""
+        assert self.grant is not None
+        grant, self.grant = self.grant, None
+        offsets = "&".join(f"{stream}_offset={offset}" for stream, offset in self._received.items())
+        return {
+            "uri": f"{grant['url']}?acknowledge=true&{offsets}",
+            "additional_headers": {"Authorization": f"Bearer {grant['token']}"},
+            "compression": None,
+            "max_queue": None,  # The farm sends at most a window ahead of our acknowledgements.
+            "ping_interval": None,
+            "close_timeout": 1,
+            "proxy": None if connection.is_local else True,
+        }
+
+    @property
+    def is_over(self) -> bool:
+        return self.exit is not None or self.failure is not None
+
+    @property
+    def has_news(self) -> bool:
+        return bool(self._outputs) or self.is_over
+
+    @property
+    def takes_input(self) -> bool:
+        return len(self._stdin) <= WINDOW_BYTES or self.is_over
+
+    def write(self, data: bytes) -> None:
+        if self.failure:
+            raise self.failure
+        if self._stdin_ends:
+            raise errors.InvalidRequest("stdin is closed; start the command with keep_stdin_open=True")
+        if not self.exit:
+            self._stdin += data
+
+    def close_stdin(self) -> None:
+        self._stdin_ends = True
+
+    def signal(self, number: int) -> None:
+        self._signals.append(int(number))
+
+    def fail(self, error: BaseException) -> None:
+        if not self.is_over:
+            self.failure = error
+
+    def take_output(self) -> Output | None:
+        """Return the next piece, or None at the end. Call it once `has_news`."""
+        if not self._outputs:
+            if self.failure:
+                raise self.failure
+            return None
+        output = self._outputs.popleft()
+        self._taken[output.stream] = output.offset + len(output.data)
+        return output
+
+    def receive(self, message: str | bytes) -> None:
+        if isinstance(message, bytes):
+            channel, offset = _CHUNK_HEADER.unpack_from(message)
+            self._add_output(STREAMS[channel - 1], offset, message[_CHUNK_HEADER.size :])
+            return
+        event = json.loads(message)
+        match event["type"]:
+            case "attached":
+                self.pid, self.is_attached, self._stdin_end_sent = event["pid"], True, False
+                self._stdin_sent = event["stdin_offset"]
+                self._acknowledged = dict(self._received)
+                self._drop_stdin_before(self._stdin_sent)
+            case "stdin_ack":
+                self._drop_stdin_before(event["offset"])
+            case "gap":
+                self.has_gap = True
+                self._received[event["stream"]] = event["offset"]
+                self._decoders[event["stream"]].reset()
+            case "exit":
+                self._finish(event)
+            case "error":
+                raise errors.from_reply(event)
+
+    def outgoing(self) -> list[str | bytes]:
+        """Return the messages that are due, and count them as sent."""
+        if not self.is_attached or self.is_over:
+            return []
+        due: list[str | bytes] = [json.dumps({"type": "signal", "signal": number}) for number in self._signals]
+        self._signals.clear()
+        if any(self._taken[stream] - self._acknowledged[stream] >= _CHUNK_BYTES for stream in STREAMS):
+            self._acknowledged = dict(self._taken)
+            due.append(json.dumps({"type": "ack", **self._acknowledged}))
+        first = self._stdin_sent - (self._stdin_consumed or 0)
+        while chunk := self._stdin[first : min(first + _CHUNK_BYTES, WINDOW_BYTES)]:
+            due.append(_CHUNK_HEADER.pack(0, self._stdin_sent) + chunk)
+            self._stdin_sent += len(chunk)
+            first += len(chunk)
+        if self._stdin_ends and not self._stdin_end_sent and first == len(self._stdin):
+            self._stdin_end_sent = True
+            due.append('{"type": "close_stdin"}')
+        return due
+
+    def _drop_stdin_before(self, offset: int) -> None:
+        if self._stdin_consumed is None:  # Another client started the command.
+            self._stdin_consumed = offset
+        elif offset > self._stdin_consumed:
+            del self._stdin[: offset - self._stdin_consumed]
+            self._stdin_consumed = offset
+            self._stdin_sent = max(self._stdin_sent, offset)
+
+    def _add_output(self, stream: Stream, offset: int, data: bytes, is_last: bool = False) -> None:
+        self._received[stream] = offset + len(data)
+        text = self._decoders[stream].decode(data, is_last)
+        if data or text:
+            self._outputs.append(Output(stream, offset, data, text))
+
+    def _finish(self, result: dict[str, Any]) -> None:
+        for stream in STREAMS:
+            self._add_output(stream, self._received[stream], b"", is_last=True)
+        self.exit = result
+
+
+class Collector:
+    """Gathers output for a result, up to a limit, and passes it to callbacks as text."""
+
+    def __init__(self, limit: int, on_stdout: TextCallback | None, on_stderr: TextCallback | None) -> None:
+        self._limit = limit
+        self._callbacks = {"stdout": on_stdout, "stderr": on_stderr}
+        self._kept = {stream: bytearray() for stream in STREAMS}
+        self._overflowed = False
+
+    def add(self, output: Output) -> object:
+        """Returns what the callback returned, in case that must be awaited."""
+        kept = self._kept[output.stream]
+        self._overflowed |= len(kept) + len(output.data) > self._limit
+        kept += output.data[: self._limit - len(kept)]
+        callback = self._callbacks[output.stream]
+        return callback(output.text) if callback and output.text else None
+
+    def result(self, session: Session) -> CommandResult:
+        assert session.exit is not None
+        return CommandResult(
+            **{name: session.exit[name] for name in ("exit_code", "reason", "signal", "duration_ms")},
+            stdout_bytes=bytes(self._kept["stdout"]),
+            stderr_bytes=bytes(self._kept["stderr"]),
+            truncated=self._overflowed or session.has_gap,
+        )

@@ -1,0 +1,125 @@
+"""HTTP with retries, for the blocking client, and the parts that the asynchronous one shares."""
+
+import json
+import random
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import Any, TypeVar
+
+import httpx
+
+from sandfarm import errors
+from sandfarm.calls import Call, Page
+from sandfarm.discovery import Connection
+from sandfarm.errors import SandfarmError
+from sandfarm.models import Event
+from sandfarm.sse import EventReader
+
+T = TypeVar("T")
+
+
+class Backoff:
+    """Growing pauses between attempts, for as long as a failure may be a restart."""
+
+    def __init__(self, patience_s: float) -> None:
+        self._patience_s = patience_s
+        self.reset()
+
+    def reset(self) -> None:
+        self._pause_s = 0.05
+        self._give_up_at: float | None = None
+
+    def pause_after(self, error: SandfarmError) -> float:
+        """Return how long to sleep, or raise the error."""
+        self._give_up_at = self._give_up_at or time.monotonic() + self._patience_s
+        if not error.retryable or time.monotonic() >= self._give_up_at:
+            raise error
+        self._pause_s = min(2 * self._pause_s, 1.0)
+        return self._pause_s * random.uniform(0.5, 1)
+
+
+def http_options(connection: Connection) -> dict[str, Any]:
+    return {
+        "base_url": connection.url,
+        "headers": {"Authorization": f"Bearer {connection.api_key}"},
+        "timeout": httpx.Timeout(120, connect=10),
+        "limits": httpx.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=30),
+        "trust_env": not connection.is_local,  # A proxy would not reach this machine's loopback.
+        # Loading the trusted certificates takes longer than running a command, and plain HTTP needs none.
+        "verify": not (connection.is_local and connection.url.startswith("http://")),
+    }
+
+
+def build_request(http: httpx.Client | httpx.AsyncClient, call: Call[Any]) -> httpx.Request:
+    if call.json is None:
+        return http.build_request(call.method, call.target, headers=call.headers, content=call.content)
+    headers = {**call.headers, "Content-Type": "application/json"}
+    return http.build_request(call.method, call.target, headers=headers, content=json.dumps(call.json))
+
+
+def error_of(status: int, body: bytes) -> SandfarmError:
+    try:
+        return errors.from_reply(json.loads(body))
+    except (ValueError, KeyError, TypeError):  # not from the API itself
+        message = f"the farm answered with status {status}: {body[:200].decode(errors='replace')}"
+        return errors.unavailable(message) if status in (502, 503, 504) else SandfarmError(message, "bad_reply")
+
+
+@contextmanager
+def translating_errors(connection: Connection) -> Iterator[None]:
+    try:
+        yield
+    except httpx.TransportError as error:
+        raise errors.unavailable(f"cannot reach the farm at {connection.url}: {error or repr(error)}") from error
+    except json.JSONDecodeError as error:
+        raise SandfarmError(f"{connection.url} does not answer like a farm", "bad_reply") from error
+
+
+class Transport:
+    def __init__(self, connection: Connection, retry_for: float) -> None:
+        self.connection = connection
+        self.retry_for = retry_for
+        self._http = httpx.Client(**http_options(connection))
+
+    def close(self) -> None:
+        self._http.close()
+
+    def send(self, call: Call[T]) -> T:
+        backoff = Backoff(self.retry_for if call.repeatable else 0)
+        while True:
+            try:
+                with self.open(call) as response:
+                    response.read()
+                    return call.read(response)
+            except SandfarmError as error:
+                time.sleep(backoff.pause_after(error))
+
+    def pages(self, call: Call[Page[T]]) -> Iterator[T]:
+        while True:
+            items, cursor = self.send(call)
+            yield from items
+            if cursor is None:
+                return
+            call = call.continued(cursor)
+
+    def events(self, reader: EventReader) -> Iterator[Event]:
+        backoff = Backoff(self.retry_for)
+        while not reader.is_finished:
+            try:
+                with self.open(reader.resume()) as response:
+                    for line in response.iter_lines():
+                        backoff.reset()
+                        yield from reader.feed(line)
+                reader.on_close(response.status_code)
+            except SandfarmError as error:
+                time.sleep(backoff.pause_after(error))
+
+    @contextmanager
+    def open(self, call: Call[Any]) -> Iterator[httpx.Response]:
+        """Make one attempt, and leave the body to be read."""
+        request = build_request(self._http, call)
+        with translating_errors(self.connection), closing(self._http.send(request, stream=True)) as response:
+            if not response.is_success:
+                raise error_of(response.status_code, response.read())
+            yield response

@@ -1,0 +1,21 @@
+"""Turns the websocket library's failures into the client's own."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from websockets.exceptions import InvalidStatus, WebSocketException
+
+from sandfarm.errors import SandfarmError, unavailable
+from sandfarm.transport import error_of
+
+
+@contextmanager
+def translating_websocket_errors() -> Iterator[None]:
+    try:
+        yield
+    except SandfarmError:
+        raise
+    except InvalidStatus as refusal:
+        raise error_of(refusal.response.status_code, bytes(refusal.response.body or b"")) from None
+    except (OSError, EOFError, WebSocketException) as error:
+        raise unavailable(f"the command's stream broke off: {error!r}") from error

@@ -1,0 +1,1 @@
+"""What every role shares: records, state machines, stores, settings and errors."""

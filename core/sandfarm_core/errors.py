@@ -1,0 +1,56 @@
+"""The farm's errors. Each has a stable code, and the HTTP status with which the API reports it."""
+
+from typing import Any
+
+STATUS_BY_CODE = {
+    "invalid_request": 400,
+    "unauthorized": 401,
+    "forbidden": 403,
+    "permission_denied": 403,  # by the sandbox's file system
+    "not_found": 404,
+    "file_not_found": 404,
+    "method_not_allowed": 405,
+    "idempotency_conflict": 409,
+    "not_cancelable": 409,
+    "sandbox_not_ready": 409,
+    "sandbox_exhausted": 409,
+    "unsupported": 409,
+    "sandbox_ended": 410,
+    "too_large": 413,
+    "no_host_fits": 422,
+    "internal": 500,
+    "unavailable": 503,
+    "disk_full": 507,
+}
+_RETRYABLE = {"sandbox_not_ready", "unavailable"}
+
+
+class SandfarmError(Exception):
+    """Something that a user or an operator should read, without a traceback."""
+
+
+class SetupError(SandfarmError):
+    """A setting or the machine does not allow a role to start."""
+
+
+class HostError(SandfarmError):
+    """A host could not build, fetch or start something."""
+
+
+class RequestError(SandfarmError):
+    """A request that the API answers with an error."""
+
+    def __init__(self, code: str, message: str, **details: Any) -> None:
+        super().__init__(message)
+        self.code = code
+        self.status = STATUS_BY_CODE[code]
+        self.retryable = code in _RETRYABLE
+        self.details = details
+
+
+def invalid(field: str, problem: str) -> RequestError:
+    return RequestError("invalid_request", f"{field}: {problem}", fields={field: [problem]})
+
+
+def not_found(kind: str, name: str) -> RequestError:
+    return RequestError("not_found", f"there is no {kind} {name!r}")

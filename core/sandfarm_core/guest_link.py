@@ -1,0 +1,202 @@
+"""A host's end of one connection to a guest agent. The guest is hostile: nothing from it passes unchecked."""
+
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+from sandfarm_core.errors import RequestError
+from sandfarm_guest import protocol
+from sandfarm_guest.protocol import Chunk, ProtocolError
+
+T = TypeVar("T")
+
+Offset = Annotated[int, Meta(ge=0, lt=1 << 62)]
+Text = Annotated[str, Meta(max_length=16384)]
+RefusalCode = Literal[
+    "disk_full",
+    "file_not_found",
+    "idempotency_conflict",
+    "invalid_request",
+    "not_found",
+    "permission_denied",
+    "sandbox_exhausted",
+    "unsupported",
+]
+
+
+class Hello(Struct, tag="hello"):
+    version: Annotated[int, Meta(ge=1)]
+
+
+class Refused(Struct, tag="error"):
+    code: RefusalCode
+    message: str
+
+
+class Ok(Struct, tag="ok"):
+    pass
+
+
+class Attached(Struct, tag="ok"):
+    pid: Offset
+    stdin_offset: Offset
+
+
+class StdinAck(Struct, tag="stdin_ack"):
+    offset: Offset
+
+
+class Gap(Struct, tag="gap"):
+    stream: Literal["stdout", "stderr"]
+    offset: Offset
+
+
+class Exit(Struct, tag="exit"):
+    exit_code: Annotated[int, Meta(ge=0, le=255)]
+    signal: Annotated[int, Meta(ge=1, le=64)] | None
+    reason: Literal["exited", "signaled", "timeout", "out_of_memory"]
+    duration_ms: Offset
+
+
+class End(Struct, tag="end"):
+    pass
+
+
+class Entry(Struct):
+    name: Text
+    path: Text
+    type: Literal["file", "directory", "symlink", "other"]
+    size: Offset
+    mode: Annotated[int, Meta(ge=0, le=0o7777)]
+    modified_at: Annotated[int, Meta(gt=-(1 << 45), lt=1 << 47)]  # what a datetime can hold
+
+
+class Written(Struct, tag="ok"):
+    entry: Entry
+
+
+class Listing(Struct, tag="ok"):
+    entries: Annotated[list[Entry], Meta(max_length=1000)]
+    more_after: Text | None
+
+
+class RunningCommand(Struct):
+    id: Text
+    pid: Offset
+    command: Text
+    user: Text
+
+
+class RunningCommands(Struct, tag="ok"):
+    commands: Annotated[list[RunningCommand], Meta(max_length=1000)]
+
+
+class GuestLink:
+    """Raises ProtocolError for nonsense, RequestError for a refusal, and OSError when the connection fails."""
+
+    def __init__(self, peer: socket.socket, timeout_s: float) -> None:
+        self._peer = peer
+        self._decoder = protocol.Decoder()
+        self._timeout_s = timeout_s
+        try:
+            self.agent_version = self.expect(Hello).version
+        except BaseException:
+            peer.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._peer.close()
+
+    def hang_up(self) -> None:
+        """Make a send or a receive that waits in another thread fail."""
+        with suppress(OSError):
+            self._peer.shutdown(socket.SHUT_RDWR)
+
+    def send(self, frame: dict[str, Any] | Chunk, *, patient: bool = False) -> None:
+        """Send a frame. A `patient` send waits for as long as the guest applies back-pressure."""
+        rest = memoryview(protocol.encode(frame))
+        while rest:
+            self._peer.settimeout(self._timeout_s)
+            try:
+                rest = rest[self._peer.send(rest) :]
+            except TimeoutError:
+                if not patient:
+                    raise
+
+    def ask(self, reply: type[T], request: str, **fields: Any) -> T:
+        self.send({"type": request, **fields})
+        return self.expect(reply)
+
+    def expect(self, reply: type[T]) -> T:
+        frame = self._next_frame(self._timeout_s)
+        if isinstance(frame, Chunk):
+            raise ProtocolError("bytes in place of an answer")
+        return _convert(frame, reply)
+
+    def command_event(self, offsets: dict[int, int], timeout_s: float) -> Chunk | StdinAck | Gap | Exit:
+        """Receive what a command does next, and advance `offsets`, by channel, past it."""
+        frame = self._next_frame(timeout_s)
+        if isinstance(frame, Chunk):
+            if offsets.get(frame.channel) != frame.offset:
+                raise ProtocolError("output out of order")
+            offsets[frame.channel] += len(frame.data)
+            return frame
+        event: StdinAck | Gap | Exit = _convert(frame, StdinAck | Gap | Exit)  # type: ignore[arg-type]
+        if isinstance(event, Gap):
+            channel = protocol.STDOUT if event.stream == "stdout" else protocol.STDERR
+            if event.offset <= offsets[channel]:
+                raise ProtocolError("a gap that leads backwards")
+            offsets[channel] = event.offset
+        return event
+
+    def file_blocks(self) -> Iterator[bytes]:
+        while isinstance(frame := self._next_frame(self._timeout_s), Chunk):
+            if frame.channel != protocol.FILE:
+                raise ProtocolError("command output within a file")
+            yield frame.data
+        _convert(frame, End)
+
+    def _next_frame(self, timeout_s: float) -> dict[str, Any] | Chunk:
+        deadline = time.monotonic() + timeout_s  # for the whole frame, so that a trickle cannot hold us
+        while (frame := self._decoder.next_frame()) is None:
+            remaining_s = deadline - time.monotonic()
+            if remaining_s <= 0:
+                raise TimeoutError("the agent did not answer in time")
+            self._peer.settimeout(remaining_s)
+            data = self._peer.recv(protocol.MAX_CHUNK_BYTES)
+            if not data:
+                raise ConnectionResetError("the connection to the agent closed")
+            self._decoder.feed(data)
+        return frame
+
+
+def _convert(message: dict[str, Any], expected: type[T]) -> T:
+    try:
+        if message["type"] == "error":
+            refused = msgspec.convert(message, Refused)
+            raise RequestError(refused.code, refused.message[:1000])
+        return msgspec.convert(message, expected)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise ProtocolError(f"an unexpected message ({ascii(str(error))[:200]})") from None
+
+
+def read_line(peer: socket.socket, limit: int) -> bytes:
+    """Read a handshake line and nothing beyond it, for the bytes that follow belong to a GuestLink."""
+    line = b""
+    while not line.endswith(b"\n"):
+        ahead = peer.recv(limit - len(line), socket.MSG_PEEK) if len(line) < limit else b""
+        if not ahead:
+            raise ConnectionResetError("the handshake broke off")
+        line += peer.recv(ahead.find(b"\n") + 1 or len(ahead))
+    return line[:-1]

@@ -1,0 +1,122 @@
+"""The object store: an S3 bucket, or a folder on a farm that is one machine."""
+
+import io
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import IO, Protocol
+from urllib.parse import urlsplit
+
+from sandfarm_core.errors import HostError, SetupError
+from sandfarm_core.settings import Settings
+
+_READ_BYTES = 1 << 20
+
+
+class MissingObject(HostError):
+    def __init__(self, key: str) -> None:
+        super().__init__(f"the object store has no {key}")
+
+
+class ObjectStore(Protocol):
+    def read(self, key: str) -> Iterator[bytes]:
+        """Yield an object's bytes, or raise MissingObject."""
+
+    def upload(self, key: str, path: Path) -> None:
+        """Store a file. The object appears whole or not at all."""
+
+    def create(self, key: str, data: bytes) -> bool:
+        """Store a small object unless the key is taken. Return whether it was stored."""
+
+
+def open_object_store(settings: Settings) -> ObjectStore:
+    settings.require("object_store")
+    location = urlsplit(settings.object_store)
+    if location.scheme == "s3" and location.netloc:
+        return S3Store(location.netloc, location.path.strip("/"), settings.s3_endpoint or None)
+    if settings.object_store.startswith("/"):
+        return FolderStore(Path(settings.object_store))
+    raise SetupError(f"SANDFARM_OBJECT_STORE={settings.object_store!r} is not s3://BUCKET[/PREFIX] or an absolute path")
+
+
+class FolderStore:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+
+    def read(self, key: str) -> Iterator[bytes]:
+        try:
+            with (self._root / key).open("rb") as file:
+                while block := file.read(_READ_BYTES):
+                    yield block
+        except FileNotFoundError:
+            raise MissingObject(key) from None
+
+    def upload(self, key: str, path: Path) -> None:
+        with path.open("rb") as source:
+            self._publish(key, source)
+
+    def create(self, key: str, data: bytes) -> bool:
+        return self._publish(key, io.BytesIO(data), replace=False)
+
+    def _publish(self, key: str, source: IO[bytes], replace: bool = True) -> bool:
+        target = self._root / key
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".draft-") as folder:
+            with open(f"{folder}/object", "wb") as draft:
+                shutil.copyfileobj(source, draft, _READ_BYTES)
+                draft.flush()
+                os.fsync(draft.fileno())
+            try:
+                (os.replace if replace else os.link)(draft.name, target)
+            except FileExistsError:
+                return False
+        return True
+
+
+class S3Store:
+    def __init__(self, bucket: str, prefix: str, endpoint: str | None) -> None:
+        import boto3  # slow to import, and a farm on a folder never needs it
+        from botocore.config import Config
+
+        config = Config(connect_timeout=5, read_timeout=60, retries={"mode": "standard"}, max_pool_connections=32)
+        if endpoint:  # Compatible stores differ in checksums and virtual hosts. Manifests carry our own hashes.
+            lenient = {"request_checksum_calculation": "when_required", "response_checksum_validation": "when_required"}
+            config = config.merge(Config(s3={"addressing_style": "path"}, **lenient))
+        self._client = boto3.session.Session().client("s3", endpoint_url=endpoint, config=config)
+        self._bucket = bucket
+        self._prefix = f"{prefix}/" if prefix else ""
+
+    def read(self, key: str) -> Iterator[bytes]:
+        with self._translating_errors(key):
+            body = self._client.get_object(Bucket=self._bucket, Key=self._prefix + key)["Body"]
+            with closing(body):
+                yield from body.iter_chunks(_READ_BYTES)
+
+    def upload(self, key: str, path: Path) -> None:
+        with self._translating_errors(key):
+            self._client.upload_file(str(path), self._bucket, self._prefix + key)
+
+    def create(self, key: str, data: bytes) -> bool:
+        with self._translating_errors(key):
+            try:
+                self._client.put_object(Bucket=self._bucket, Key=self._prefix + key, Body=data, IfNoneMatch="*")
+            except self._client.exceptions.ClientError as error:
+                if error.response["Error"]["Code"] != "PreconditionFailed":
+                    raise
+                return False
+        return True
+
+    @contextmanager
+    def _translating_errors(self, key: str) -> Iterator[None]:
+        from boto3.exceptions import Boto3Error
+        from botocore.exceptions import BotoCoreError, ClientError
+
+        try:
+            yield
+        except self._client.exceptions.NoSuchKey:
+            raise MissingObject(key) from None
+        except (Boto3Error, BotoCoreError, ClientError) as error:
+            raise HostError(f"the object store failed on s3://{self._bucket}/{self._prefix}{key}: {error}") from error

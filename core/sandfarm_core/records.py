@@ -1,0 +1,118 @@
+"""The records that the farm keeps in Redis, as JSON. Times are milliseconds on Redis's clock."""
+
+import secrets
+from typing import Literal
+
+from msgspec import Struct
+
+from sandfarm_core.states import EndReason, Isolation, OperationKind, OperationState, SandboxState
+
+# The format of every record. Add fields with defaults; anything else needs a new version and a migration.
+RECORD_VERSION = 1
+Version = Literal[1]
+Role = Literal["operator", "member"]
+BASE_TEMPLATE = "base"
+
+
+def new_id(prefix: str) -> str:
+    """Lowercase letters and digits only, so that an id can be part of a host name."""
+    return prefix + secrets.token_hex(10)
+
+
+class Shape(Struct, frozen=True):
+    cpus: int
+    memory_mib: int
+    disk_mib: int
+
+
+class Template(Struct, frozen=True, kw_only=True):
+    version: Version = 1
+    name: str
+    release: str  # the key of its image among the artifacts
+    user: str = "user"
+    cwd: str | None = None
+    env: dict[str, str] = {}
+
+
+class Sandbox(Struct, frozen=True, kw_only=True):
+    version: Version
+    seq: int  # the project's change counter when this was last written
+    id: str
+    project: str
+    state: SandboxState
+    template: Template  # as it was at creation
+    shape: Shape
+    labels: dict[str, str]
+    lifetime_s: float
+    operation_id: str  # the latest one
+    epoch: int  # rises with each placement; a worker's write must name it
+    created_at: int
+    isolation: Isolation | None = None  # the demand until it is placed, then the fact
+    host: str | None = None
+    started_at: int | None = None
+    expires_at: int | None = None
+    ended_at: int | None = None
+    end_reason: EndReason | None = None
+    end_message: str | None = None
+
+
+class Phase(Struct, frozen=True):
+    name: str
+    started_at: int
+    ended_at: int | None = None
+
+
+class Failure(Struct, frozen=True):
+    code: str
+    message: str
+
+
+class Operation(Struct, frozen=True, kw_only=True):
+    version: Version
+    seq: int
+    id: str
+    project: str
+    kind: OperationKind
+    state: OperationState
+    sandbox_id: str
+    phases: list[Phase]
+    attempt: int  # rises with each claim; the holder's writes must name it
+    created_at: int
+    host: str | None = None
+    ended_at: int | None = None
+    error: Failure | None = None
+
+
+class HostOffer(Struct, frozen=True, kw_only=True):
+    """What a worker says about itself in each heartbeat."""
+
+    id: str
+    isolation: Isolation
+    gateway: str
+    cpus: int
+    memory_mib: int
+    cpu_capacity: int  # after overcommit
+    memory_capacity_mib: int
+    warm_machines: int = 0
+
+
+class Host(HostOffer, frozen=True, kw_only=True):
+    version: Version
+    seen_at: int
+    reserved_cpus: int
+    reserved_memory_mib: int
+
+
+class ApiKey(Struct, frozen=True, kw_only=True):
+    version: Version = 1
+    id: str
+    project: str
+    role: Role
+    created_at: int
+
+
+class Change(Struct, frozen=True):
+    """A sandbox and its latest operation, as one atomic step left them."""
+
+    sandbox: Sandbox
+    operation: Operation

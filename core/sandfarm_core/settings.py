@@ -1,0 +1,96 @@
+"""Settings, read from `SANDFARM_*` variables. `docs/configuration.md` describes each."""
+
+import os
+import typing
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta
+
+from sandfarm_core.errors import SetupError
+
+PREFIX = "SANDFARM_"
+DAY_S = 24 * 3600
+
+Count = Annotated[int, Meta(ge=0)]
+Positive = Annotated[int, Meta(gt=0)]
+Factor = Annotated[float, Meta(gt=0)]
+Address = Annotated[str, Meta(pattern=r"^(.+:\d{1,5})?$")]
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True):
+    redis_url: str = ""
+    state_dir: str = "/var/lib/sandfarm"
+    log_format: Literal["text", "json"] = "text"
+
+    api_listen: Address = "127.0.0.1:8700"
+    api_processes: Positive = 2
+    public_url: str = ""
+    signing_key: str = ""
+    operator_key: str = ""
+    heartbeat_s: Factor = 15.0
+    max_lifetime_s: Positive = DAY_S
+    queue_timeout_s: Factor = 300.0
+
+    cpu_sizes: tuple[Positive, ...] = (1, 2, 4, 8, 16, 32)
+    memory_sizes_mib: tuple[Positive, ...] = (256, 512, 1024, 2048, 4096, 8192, 16384, 32768)
+    disk_sizes_mib: tuple[Positive, ...] = (256, 1024, 2048, 4096, 8192, 16384, 32768, 65536)
+    default_cpus: Positive = 1
+    default_memory_mib: Positive = 512
+    default_disk_mib: Positive = 2048
+
+    host_timeout_s: Factor = 60.0
+    # An idempotency key is honoured for a day, and leads to a record.
+    retention_s: Annotated[int, Meta(ge=DAY_S)] = DAY_S
+
+    backend: Literal["firecracker", "container"] = "firecracker"
+    object_store: str = ""
+    s3_endpoint: str = ""
+    public_key: str = ""
+    host_id: Annotated[str, Meta(pattern=r"^[a-z0-9-]{0,63}$")] = ""
+    gateway_listen: Address = "127.0.0.1:8701"
+    gateway_address: Address = ""
+    host_cpus: Count = 0
+    host_memory_mib: Count = 0
+    cpu_overcommit: Factor = 8.0
+    memory_overcommit: Factor = 1.0
+    max_processes: Annotated[int, Meta(ge=16)] = 1024
+    pool_size: Count = 2
+    pool_budget: Count = 16
+    firecracker_dir: str = ""
+    debian_mirror: str = ""
+    time_scale: Factor = 1.0
+
+    @property
+    def state_path(self) -> Path:
+        return Path(self.state_dir).absolute()
+
+    def require(self, *names: str) -> None:
+        if missing := [variable(name) for name in names if not getattr(self, name)]:
+            raise SetupError(f"set {', '.join(missing)}; `sandfarm serve --help` says how")
+
+
+def variable(name: str) -> str:
+    return PREFIX + name.upper()
+
+
+def load_settings(environ: Mapping[str, str] = os.environ) -> Settings:
+    values = {}
+    for field in msgspec.structs.fields(Settings):
+        text = environ.get(variable(field.name), "").strip()
+        if not text:
+            continue
+        is_list = typing.get_origin(field.type) is tuple
+        value = [item.strip() for item in text.split(",")] if is_list else text
+        try:
+            values[field.name] = msgspec.convert(value, field.type, strict=False)
+        except msgspec.ValidationError as error:
+            raise SetupError(f"{variable(field.name)}={text!r} is not valid: {error}") from None
+    return Settings(**values)
+
+
+def split_address(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    return host.strip("[]"), int(port)

@@ -1,0 +1,21 @@
+"""Sizes are rounded up to the operator's lists, so that snapshots and warm pools are shared."""
+
+from sandfarm_core.errors import invalid
+from sandfarm_core.records import Shape
+from sandfarm_core.settings import Settings
+
+
+def choose_shape(
+    settings: Settings, cpus: int | None = None, memory_mib: int | None = None, disk_mib: int | None = None
+) -> Shape:
+    return Shape(
+        cpus=_round_up("cpus", cpus or settings.default_cpus, settings.cpu_sizes),
+        memory_mib=_round_up("memory_mib", memory_mib or settings.default_memory_mib, settings.memory_sizes_mib),
+        disk_mib=_round_up("disk_mib", disk_mib or settings.default_disk_mib, settings.disk_sizes_mib),
+    )
+
+
+def _round_up(field: str, wanted: int, sizes: tuple[int, ...]) -> int:
+    if wanted > max(sizes):
+        raise invalid(field, f"this farm's largest size is {max(sizes)}")
+    return min(size for size in sizes if size >= wanted)

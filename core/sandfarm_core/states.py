@@ -1,0 +1,62 @@
+"""The states of sandboxes and operations. The store refuses any move that is not listed here."""
+
+from enum import StrEnum
+
+
+class SandboxState(StrEnum):
+    QUEUED = "queued"  # waits for room on a host
+    STARTING = "starting"  # has a reservation; its host is starting it
+    RUNNING = "running"  # takes commands
+    STOPPING = "stopping"  # its host is removing it; the reservation still stands
+    ENDED = "ended"  # holds nothing; `end_reason` says why
+
+
+class EndReason(StrEnum):
+    DELETED = "deleted"
+    EXPIRED = "expired"  # its lifetime ran out
+    CANCELED = "canceled"  # its create operation was canceled
+    NO_CAPACITY = "no_capacity"  # it waited too long for room
+    START_FAILED = "start_failed"  # a fault of the farm
+    CRASHED = "crashed"  # its kernel or its agent ended
+    GUEST_FAULT = "guest_fault"  # its agent broke the protocol
+    HOST_LOST = "host_lost"  # its host fell silent, restarted or was shut down
+
+
+class OperationState(StrEnum):
+    QUEUED = "queued"  # no worker has claimed it
+    RUNNING = "running"  # a worker holds its lease
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELED = "canceled"
+
+    @property
+    def is_final(self) -> bool:
+        return not OPERATION_MOVES[self]
+
+
+class OperationKind(StrEnum):
+    CREATE_SANDBOX = "sandbox.create"
+    DELETE_SANDBOX = "sandbox.delete"
+
+
+class Isolation(StrEnum):
+    MICROVM = "microvm"
+    CONTAINER = "container"
+
+
+SANDBOX_MOVES: dict[SandboxState, list[SandboxState]] = {
+    SandboxState.QUEUED: [SandboxState.STARTING, SandboxState.ENDED],
+    SandboxState.STARTING: [SandboxState.RUNNING, SandboxState.STOPPING, SandboxState.ENDED],
+    SandboxState.RUNNING: [SandboxState.STOPPING, SandboxState.ENDED],
+    SandboxState.STOPPING: [SandboxState.ENDED],
+    SandboxState.ENDED: [],
+}
+
+_OUTCOMES = [OperationState.SUCCEEDED, OperationState.FAILED, OperationState.CANCELED]
+OPERATION_MOVES: dict[OperationState, list[OperationState]] = {
+    OperationState.QUEUED: [OperationState.RUNNING, *_OUTCOMES],
+    OperationState.RUNNING: _OUTCOMES,
+    OperationState.SUCCEEDED: [],
+    OperationState.FAILED: [],
+    OperationState.CANCELED: [],
+}

@@ -1,0 +1,43 @@
+"""The farm's records in Redis.
+
+Every change to a sandbox, an operation or a host is one Lua action, which checks the old state, writes the
+new one, indexes it, logs it and publishes it. KIND is `sandbox` or `operation`. All keys begin with `sf:`.
+
+    KIND:ID                        string  the record, until retention ends
+    sandbox-env:ID                 string  its environment, until it runs
+    operation-log:ID               list    each version of the record, until an hour after its end
+    lease:ID                       string  exists while a worker holds the operation and sends heartbeats
+    project:P:seq                  string  the project's change counter
+    project:P:events               stream  the latest changes, with that counter as id
+    project:P:KIND:all, :open      zset    ids by the counter at creation; `open` only until they end
+    project:P:queue                zset    sandboxes that wait for room, by the counter at creation
+    project:P:idempotency:HASH     string  the request's fingerprint and its operation, for a day
+    queued-projects                zset    projects with a queue, by their last turn
+    hosts                          hash    id to record
+    host:H:sandboxes               set     those that hold a reservation there
+    due                            zset    operations by the time at which they count as stalled
+    deadlines                      zset    sandboxes by the time at which they must have started, or must end
+    ended                          zset    `KIND:ID` by end time, for retention
+    api-keys, templates            hash    SHA-256 of the key, or name, to record
+    scheduler-lease                string  the scheduler in charge, for seconds
+
+The channel `sf:DB:changes` carries `PROJECT ID STATE`, and `sf:DB:room` says that the queue may be able to move.
+"""
+
+from sandfarm_core.settings import Settings
+from sandfarm_core.store.catalog import ApiKeys, Templates
+from sandfarm_core.store.database import Database
+from sandfarm_core.store.events import Events
+from sandfarm_core.store.hosts import Hosts
+from sandfarm_core.store.lifecycle import Operations, Sandboxes
+
+
+class Store:
+    def __init__(self, settings: Settings) -> None:
+        self.database = Database(settings)
+        self.sandboxes = Sandboxes(self.database)
+        self.operations = Operations(self.database)
+        self.hosts = Hosts(self.database)
+        self.events = Events(self.database)
+        self.api_keys = ApiKeys(self.database)
+        self.templates = Templates(self.database)

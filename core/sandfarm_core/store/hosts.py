@@ -1,0 +1,34 @@
+"""The hosts that offer room."""
+
+import msgspec
+
+from sandfarm_core.records import Host, HostOffer
+from sandfarm_core.store.database import HOST_FRESH_S, Database
+
+_decoder = msgspec.json.Decoder(Host)
+
+
+class Hosts:
+    def __init__(self, database: Database) -> None:
+        self._redis = database.redis
+        self._actions = database.actions(__package__, "actions.lua")
+
+    def get(self, host_id: str) -> Host | None:
+        text = self._redis.hget("sf:hosts", host_id)
+        return _decoder.decode(text) if text else None
+
+    def all(self) -> list[Host]:
+        return sorted(map(_decoder.decode, self._redis.hvals("sf:hosts")), key=lambda host: host.id)
+
+    def silent_for(self, seconds: float = HOST_FRESH_S) -> list[str]:
+        now_s, _ = self._redis.time()
+        return [host.id for host in self.all() if now_s - host.seen_at / 1000 > seconds]
+
+    def heartbeat(self, offer: HostOffer, operation_ids: list[str]) -> None:
+        """Register or refresh a host, and renew the leases of the operations that it works on."""
+        self._actions.run("heartbeat", bool, offer=offer, operations=operation_ids)
+
+    def remove(self, host_id: str, message: str, if_silent_for_s: float = 0) -> bool:
+        """Forget a host, and end its sandboxes as lost."""
+        silent_ms = if_silent_for_s * 1000
+        return bool(self._actions.run("remove_host", bool, id=host_id, silent_ms=silent_ms, message=message))

@@ -1,0 +1,58 @@
+-- Reading and writing records. `__init__.py` lists the keys; `database.py` defines the constants.
+
+local EVENTS_KEPT = 10000
+
+local actions = {}
+local clock = redis.call('TIME')
+local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
+
+local function key(...)
+  return 'sf:' .. table.concat({...}, ':')
+end
+
+local function refuse(code, message, details)
+  return {refused = code, message = message, details = details}
+end
+
+local function load(kind, id)
+  local text = redis.call('GET', key(kind, id))
+  return text and cjson.decode(text)
+end
+
+local function save(kind, record)
+  record.seq = redis.call('INCR', key('project', record.project, 'seq'))
+  local text = cjson.encode(record)
+  redis.call('SET', key(kind, record.id), text)
+  redis.call('XADD', key('project', record.project, 'events'), 'MAXLEN', '~', EVENTS_KEPT, record.seq .. '-0', kind, text)
+  if kind == 'operation' then
+    redis.call('RPUSH', key('operation-log', record.id), text)
+  end
+  redis.call('PUBLISH', CHANGES_CHANNEL, record.project .. ' ' .. record.id .. ' ' .. record.state)
+end
+
+local function insert(kind, record)
+  record.version, record.created_at = VERSION, now
+  save(kind, record)
+  redis.call('ZADD', key('project', record.project, kind, 'all'), record.seq, record.id)
+  redis.call('ZADD', key('project', record.project, kind, 'open'), record.seq, record.id)
+end
+
+local function move(kind, record, state)
+  assert(MOVES[kind][record.state][state], 'BUG: ' .. record.id .. ' cannot go from ' .. record.state .. ' to ' .. state)
+  record.state = state
+  if next(MOVES[kind][state]) == nil then
+    record.ended_at = now
+    redis.call('ZREM', key('project', record.project, kind, 'open'), record.id)
+    redis.call('ZADD', key('ended'), now, kind .. ':' .. record.id)
+  end
+  save(kind, record)
+end
+
+local function load_host(id)
+  local text = redis.call('HGET', key('hosts'), id)
+  return text and cjson.decode(text)
+end
+
+local function save_host(host)
+  redis.call('HSET', key('hosts'), host.id, cjson.encode(host))
+end

@@ -1,0 +1,71 @@
+"""Short-lived signed tokens: a client's for one command session, and the API's for one gateway connection."""
+
+import base64
+import time
+from typing import Any
+
+import jwt
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+
+from sandfarm_core.errors import RequestError, SetupError
+
+SESSION_TOKEN_LIFE_S = 300
+TICKET_LIFE_S = 60
+
+
+def generate_key_pair() -> tuple[str, str]:
+    """Return values for SANDFARM_SIGNING_KEY and SANDFARM_PUBLIC_KEY."""
+    key = Ed25519PrivateKey.generate()
+    private, public = key.private_bytes_raw(), key.public_key().public_bytes_raw()
+    return base64.b64encode(private).decode(), base64.b64encode(public).decode()
+
+
+def _decode_key(text: str, variable: str) -> bytes:
+    try:
+        raw = base64.b64decode(text, validate=True)
+    except ValueError:
+        raw = b""
+    if len(raw) != 32:
+        raise SetupError(f"{variable} is not 32 bytes of base64; `sandfarm serve secrets` makes one")
+    return raw
+
+
+def _verify(token: str, key: Ed25519PublicKey, audience: str) -> dict[str, Any]:
+    try:
+        return jwt.decode(token, key, algorithms=["EdDSA"], audience=audience, options={"require": ["exp"]})
+    except jwt.ExpiredSignatureError:
+        raise RequestError("unauthorized", "the token has expired") from None
+    except jwt.PyJWTError:
+        raise RequestError("unauthorized", "the token is not valid here") from None
+
+
+class Signer:
+    """The API's half."""
+
+    def __init__(self, signing_key: str) -> None:
+        self._key = Ed25519PrivateKey.from_private_bytes(_decode_key(signing_key, "SANDFARM_SIGNING_KEY"))
+
+    def session_token(self, project: str, sandbox_id: str, session_id: str) -> str:
+        return self._sign(f"session/{sandbox_id}/{session_id}", SESSION_TOKEN_LIFE_S, project=project)
+
+    def project_of_session(self, token: str, sandbox_id: str, session_id: str) -> str:
+        return str(_verify(token, self._key.public_key(), f"session/{sandbox_id}/{session_id}")["project"])
+
+    def ticket(self, host_id: str, sandbox_id: str, epoch: int) -> str:
+        return self._sign(f"gateway/{host_id}", TICKET_LIFE_S, sandbox=sandbox_id, epoch=epoch)
+
+    def _sign(self, audience: str, life_s: int, **claims: object) -> str:
+        return jwt.encode({"aud": audience, "exp": int(time.time()) + life_s, **claims}, self._key, "EdDSA")
+
+
+class TicketChecker:
+    """A host's half, which cannot make tickets."""
+
+    def __init__(self, public_key: str, host_id: str) -> None:
+        self._key = Ed25519PublicKey.from_public_bytes(_decode_key(public_key, "SANDFARM_PUBLIC_KEY"))
+        self._audience = f"gateway/{host_id}"
+
+    def placement(self, ticket: str) -> tuple[str, int]:
+        """Return the sandbox id and the epoch that a ticket opens."""
+        claims = _verify(ticket, self._key, self._audience)
+        return claims["sandbox"], claims["epoch"]

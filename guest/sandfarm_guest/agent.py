@@ -1,0 +1,141 @@
+"""Accepts the host's connections and answers each one's request."""
+
+from __future__ import annotations
+
+import binascii
+import os
+import signal
+
+from sandfarm_guest import files
+from sandfarm_guest.accounts import Account
+from sandfarm_guest.command import Command, Reader
+from sandfarm_guest.command_table import CommandTable
+from sandfarm_guest.connection import Connection, Handler
+from sandfarm_guest.errors import Refusal
+from sandfarm_guest.loop import READ, Loop
+from sandfarm_guest.process_tree import Program
+from sandfarm_guest.protocol import Chunk, ProtocolError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from sandfarm_guest.machine import Machine
+    from sandfarm_guest.protocol import Message
+
+_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+class Agent:
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+        self._loop = Loop()
+        self._commands = CommandTable(self._loop, machine)
+        self._env: dict[str, str] = {}
+        self._user = "root"
+        self._cwd: str | None = None
+
+    def run(self) -> None:
+        self._child_ended, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # PID 1 gets only the signals that it handles.
+        self._loop.watch(self._child_ended, READ, self._reap)
+        self._machine.listener.setblocking(False)
+        self._listen()
+        self._loop.run_forever()
+
+    def _reap(self, _events: int) -> None:
+        os.read(self._child_ended, 4096)
+        self._commands.reap()
+
+    def _listen(self) -> None:
+        self._loop.watch(self._machine.listener.fileno(), READ, self._accept)
+
+    def _accept(self, _events: int) -> None:
+        try:
+            peer, _ = self._machine.listener.accept()
+        except OSError:  # Out of descriptors, or reset by a restore. Pause, so as not to spin.
+            self._loop.watch(self._machine.listener.fileno(), 0, self._accept)
+            self._loop.call_later(0.01, self._listen)
+            return
+        connection = Connection(self._loop, peer)
+        connection.hand_to(_AwaitingRequest(self, connection))
+
+    def answer(self, connection: Connection, request: Message) -> None:
+        reply: Message = {}
+        match request["type"]:
+            case "start":
+                return self._start(connection, request)
+            case "attach":
+                return _follow(connection, self._commands.get(request["id"]), request)
+            case "read_file":
+                return connection.hand_to(files.Download(connection, *self._locate(request)))
+            case "write_file":
+                return connection.hand_to(files.Upload(connection, *self._locate(request), request.get("mode")))
+            case "list_directory":
+                reply = files.list_directory(*self._locate(request), request["after"], request["limit"])
+            case "list_commands":
+                reply = {"commands": [command.describe() for command in self._commands.running()]}
+            case "claim":
+                self._machine.set_clock(request["time"])
+                self._env, self._user, self._cwd = request["env"], request["user"], request["cwd"]
+            case "quiesce":
+                self._machine.set_frozen(True)
+                os.sync()
+            case "resume":
+                self._machine.set_clock(request["time"])
+                self._machine.reseed(bytes.fromhex(request["entropy"]))
+                self._machine.set_frozen(False)
+            case other:
+                raise Refusal("unsupported", f"this sandbox's agent does not know the request {other!r}")
+        return connection.send({"type": "ok", **reply})
+
+    def _start(self, connection: Connection, request: Message) -> None:
+        command = self._commands.start(request, self._prepare)
+        command.stdin.write(0, binascii.a2b_base64(request.get("stdin", "")))
+        if not request.get("keep_stdin_open"):
+            command.stdin.finish()
+        if request.get("attach"):
+            _follow(connection, command, request)
+        else:
+            connection.send({"type": "ok", "pid": command.tree.pid, "stdin_offset": command.stdin.received})
+
+    def _locate(self, request: Message) -> tuple[Account, str]:
+        account = Account(request.get("user") or self._user)
+        return account, account.resolve(request["path"])
+
+    def _prepare(self, request: Message) -> Program:
+        account = Account(request.get("user") or self._user)
+        home = account.home if os.path.isdir(account.home) else "/"
+        cwd = account.resolve(request.get("cwd") or self._cwd or home)
+        if not os.path.isdir(cwd):
+            raise Refusal("invalid_request", f"cwd: {cwd} is not a directory")
+        if not _can_enter(account, cwd):
+            raise Refusal("permission_denied", f"cwd: {account.name} may not enter {cwd}")
+        argv = request["command"]
+        if isinstance(argv, str):
+            argv = ["/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh", "-c", "--", argv]
+        env = {"PATH": _PATH, "HOME": account.home, "USER": account.name, "LOGNAME": account.name, "LANG": "C.UTF-8"}
+        return Program(argv, env | self._env | request.get("env", {}), cwd, account)
+
+
+def _can_enter(account: Account, folder: str) -> bool:
+    with account:
+        return os.path.isdir(f"{folder}/.")
+
+
+def _follow(connection: Connection, command: Command, request: Message) -> None:
+    reader = Reader(connection, command, request)
+    connection.hand_to(reader)
+    command.attach(reader)
+
+
+class _AwaitingRequest(Handler):
+    def __init__(self, agent: Agent, connection: Connection) -> None:
+        self._agent = agent
+        self._connection = connection
+
+    def on_frame(self, frame: Message | Chunk) -> None:
+        if isinstance(frame, Chunk):
+            raise ProtocolError("bytes before a request")
+        self._connection.hand_to(Handler())
+        self._agent.answer(self._connection, frame)

@@ -1,0 +1,180 @@
+"""One command, from its start to the reason for its end, and the connections that follow it."""
+
+from __future__ import annotations
+
+import os
+import signal
+import time
+
+from sandfarm_guest.connection import Connection, Handler
+from sandfarm_guest.errors import Refusal
+from sandfarm_guest.pipes import Input, Output
+from sandfarm_guest.process_tree import ProcessTree, Program
+from sandfarm_guest.protocol import STDERR, STDOUT, STREAM_NAMES, Chunk
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from sandfarm_guest.loop import Loop
+    from sandfarm_guest.machine import Machine
+    from sandfarm_guest.protocol import Message
+
+# How long output is held for a reader that has yet to attach, or to attach again.
+ATTACH_GRACE_S = 30.0
+_SUMMARY_CHARS = 200
+
+
+class Command:
+    def __init__(self, loop: Loop, machine: Machine, request: Message, program: Program) -> None:
+        self.id: str = request["id"]
+        self.fingerprint: str = request["fingerprint"]
+        self.result: Message | None = None
+        self.readers: list[Reader] = []  # The last one is the primary: it sets the pace.
+        self.is_awaited = True
+        self._loop = loop
+        self._machine = machine
+        self._summary = " ".join(program.argv)[:_SUMMARY_CHARS]
+        self._user = program.account.name
+        self._killed_for: str | None = None
+        self._oom_kills_before = machine.oom_kills()
+        self._started_at = time.monotonic()
+        stdin, stdout, stderr = self._spawn(program)
+        self.stdin = Input(loop, stdin, self._notify)
+        self.outputs = {STDOUT: Output(loop, stdout, self._notify), STDERR: Output(loop, stderr, self._notify)}
+        loop.call_later(ATTACH_GRACE_S, self._stop_waiting_for_reader)
+        if request.get("timeout_s") is not None:
+            loop.call_later(request["timeout_s"], self._time_out)
+
+    def _spawn(self, program: Program) -> tuple[int, int, int]:
+        fds: list[int] = []
+        try:
+            for _ in range(3):
+                fds += os.pipe()
+                # Reopening /dev/stdout checks the owner of the pipe.
+                os.fchown(fds[-1], program.account.uid, program.account.gid)
+            theirs = [fds[0], fds[3], fds[5]]
+            self.tree = ProcessTree(self._loop, self._machine, self.id, program, theirs)
+        except OSError as error:
+            for fd in fds:
+                os.close(fd)
+            raise Refusal("sandbox_exhausted", f"cannot start a process: {error.strerror}") from None
+        for fd in theirs:
+            os.close(fd)
+        return fds[1], fds[2], fds[4]
+
+    def describe(self) -> Message:
+        return {"id": self.id, "pid": self.tree.pid, "command": self._summary, "user": self._user}
+
+    def attach(self, reader: Reader) -> None:
+        self.readers.append(reader)
+        self.is_awaited = True
+        self._loop.cancel(self._stop_waiting_for_reader)
+        self._notify()
+
+    def detach(self, reader: Reader) -> None:
+        self.readers.remove(reader)
+        if self.readers:
+            self._notify()
+        elif reader.has_seen_everything:
+            self._stop_waiting_for_reader()
+        else:
+            self._loop.call_later(ATTACH_GRACE_S, self._stop_waiting_for_reader)
+
+    def send_signal(self, number: int) -> None:
+        if self.result is not None:
+            return
+        if number == signal.SIGKILL:
+            self._kill("signaled")
+        else:
+            self.tree.signal_group(number)
+
+    def on_exit(self, wait_status: int) -> None:
+        self._loop.cancel(self._time_out)
+        number = os.WTERMSIG(wait_status) if os.WIFSIGNALED(wait_status) else None
+        exit_code = 128 + number if number else os.WEXITSTATUS(wait_status)
+        reason = "signaled" if number else "exited"
+        # A shell whose child was killed exits with the same code.
+        if exit_code == 128 + signal.SIGKILL:
+            ran_out = self._machine.oom_kills() > self._oom_kills_before
+            reason = self._killed_for or ("out_of_memory" if ran_out else reason)
+        for output in self.outputs.values():
+            output.seal()
+        duration_ms = round((time.monotonic() - self._started_at) * 1000)
+        self.result = {"exit_code": exit_code, "signal": number, "reason": reason, "duration_ms": duration_ms}
+        self.stdin.abandon()
+
+    def _kill(self, reason: str) -> None:
+        self._killed_for = self._killed_for or reason
+        self.tree.kill()
+
+    def _time_out(self) -> None:
+        self._kill("timeout")
+
+    def _stop_waiting_for_reader(self) -> None:
+        self.is_awaited = False
+        for output in self.outputs.values():
+            output.hold_from(None)
+
+    def _notify(self) -> None:
+        for reader in self.readers:
+            reader.on_room()
+
+
+class Reader(Handler):
+    """A connection that follows a command, and may write to it and signal it."""
+
+    def __init__(self, connection: Connection, command: Command, request: Message) -> None:
+        self._connection = connection
+        self._command = command
+        self._sent = {channel: request.get(f"{name}_offset", 0) for channel, name in STREAM_NAMES.items()}
+        for channel, offset in self._sent.items():
+            if offset > command.outputs[channel].end:
+                raise Refusal("invalid_request", f"{STREAM_NAMES[channel]}_offset: {offset} is past the output's end")
+        # For a reader that does not acknowledge, what was sent counts as read.
+        self._acknowledged = dict(self._sent) if request.get("acknowledge") else self._sent
+        self._stdin_reported = -1
+        self.has_seen_everything = False
+        connection.send({"type": "ok", "pid": command.tree.pid, "stdin_offset": command.stdin.received})
+
+    def on_frame(self, frame: Message | Chunk) -> None:
+        if isinstance(frame, Chunk):
+            self._command.stdin.write(frame.offset, frame.data)
+        elif frame["type"] == "close_stdin":
+            self._command.stdin.finish()
+        elif frame["type"] == "signal":
+            self._command.send_signal(frame["signal"])
+        elif frame["type"] == "ack":
+            for channel, name in STREAM_NAMES.items():
+                self._acknowledged[channel] = max(self._acknowledged[channel], min(frame[name], self._sent[channel]))
+            self.on_room()
+
+    def on_room(self) -> None:
+        command, connection = self._command, self._connection
+        connection.set_reading(not command.stdin.is_overfull)
+        if self.has_seen_everything:
+            return
+        if connection.has_room and self._stdin_reported != command.stdin.consumed:
+            self._stdin_reported = command.stdin.consumed
+            connection.send({"type": "stdin_ack", "offset": self._stdin_reported})
+        # A list, so that each stream gets its turn.
+        while connection.has_room and any([self._send_output(STDERR), self._send_output(STDOUT)]):
+            pass
+        if self is command.readers[-1]:
+            for channel, output in command.outputs.items():
+                output.hold_from(self._acknowledged[channel])
+        if command.result and all(self._sent[channel] == output.end for channel, output in command.outputs.items()):
+            self.has_seen_everything = True
+            connection.send({"type": "exit", **command.result})
+
+    def _send_output(self, channel: int) -> bool:
+        output = self._command.outputs[channel]
+        if self._sent[channel] < output.start:
+            self._sent[channel] = output.start
+            self._connection.send({"type": "gap", "stream": STREAM_NAMES[channel], "offset": output.start})
+        data = output.read(self._sent[channel])
+        if data:
+            self._connection.send(Chunk(channel, self._sent[channel], data))
+            self._sent[channel] += len(data)
+        return bool(data)
+
+    def on_detach(self) -> None:
+        self._command.detach(self)

@@ -1,0 +1,98 @@
+"""One connection from the host, with flow control in both directions."""
+
+from __future__ import annotations
+
+from sandfarm_guest import protocol
+from sandfarm_guest.errors import Refusal
+from sandfarm_guest.loop import HANGUP, READ, WRITE, Loop
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import socket
+
+    from sandfarm_guest.protocol import Chunk, Message
+
+
+class Handler:
+    """What a connection is being used for. This one has nothing more to do."""
+
+    def on_frame(self, frame: Message | Chunk) -> None:
+        pass
+
+    def on_room(self) -> None:
+        """The connection can take more frames."""
+
+    def on_detach(self) -> None:
+        """The connection closed, or was given another handler."""
+
+
+class Connection:
+    def __init__(self, loop: Loop, peer: socket.socket) -> None:
+        peer.setblocking(False)
+        self._loop = loop
+        self._peer = peer
+        self._decoder = protocol.Decoder()
+        self._unsent = bytearray()
+        self._reading = True
+        self._closed = False
+        self._handler = Handler()
+        self.send({"type": "hello", "version": protocol.VERSION})
+
+    @property
+    def has_room(self) -> bool:
+        return not self._closed and len(self._unsent) < protocol.MAX_CHUNK_BYTES
+
+    def hand_to(self, handler: Handler) -> None:
+        previous, self._handler = self._handler, handler
+        previous.on_detach()
+
+    def send(self, frame: Message | Chunk) -> None:
+        self._unsent += protocol.encode(frame)
+        self._update_watch()
+
+    def set_reading(self, reading: bool) -> None:
+        self._reading = reading
+        self._update_watch()
+
+    def _update_watch(self) -> None:
+        if not self._closed:
+            events = HANGUP | (READ if self._reading else 0) | (WRITE if self._unsent else 0)
+            self._loop.watch(self._peer.fileno(), events, self._on_events)
+
+    def _on_events(self, events: int) -> None:
+        try:
+            if events & READ:
+                self._receive()
+            elif events & HANGUP:
+                self._close()
+            if self._unsent and not self._closed:
+                del self._unsent[: self._peer.send(self._unsent)]
+                self._handler.on_room()
+        except BlockingIOError:
+            pass
+        except Refusal as refusal:
+            self.hand_to(Handler())
+            self._reading = True
+            self.send({"type": "error", "code": refusal.code, "message": str(refusal)})
+        except (OSError, protocol.ProtocolError):
+            self._close()
+        except Exception:
+            self._close()
+            raise
+        self._update_watch()
+
+    def _receive(self) -> None:
+        data = self._peer.recv(protocol.MAX_CHUNK_BYTES)
+        if not data:
+            self._close()
+            return
+        self._decoder.feed(data)
+        while (frame := self._decoder.next_frame()) is not None:
+            self._handler.on_frame(frame)
+
+    def _close(self) -> None:
+        if not self._closed:
+            self._closed = True
+            self._loop.watch(self._peer.fileno(), 0, self._on_events)
+            self._peer.close()
+            self.hand_to(Handler())

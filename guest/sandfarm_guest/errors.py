@@ -1,0 +1,27 @@
+"""How the agent tells the host that it will not do something."""
+
+from __future__ import annotations
+
+import errno
+
+_CODES_BY_ERRNO = {
+    errno.ENOENT: "file_not_found",
+    errno.EACCES: "permission_denied",
+    errno.EPERM: "permission_denied",
+    errno.EROFS: "permission_denied",
+    errno.ENOSPC: "disk_full",
+    errno.EDQUOT: "disk_full",
+    errno.EAGAIN: "sandbox_exhausted",
+    errno.EMFILE: "sandbox_exhausted",
+    errno.ENOMEM: "sandbox_exhausted",
+}
+
+
+class Refusal(Exception):
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+    @classmethod
+    def of(cls, error: OSError, subject: str) -> Refusal:
+        return cls(_CODES_BY_ERRNO.get(error.errno or 0, "invalid_request"), f"{subject}: {error.strerror}")

@@ -1,0 +1,88 @@
+"""What differs between running in a container and running in a microVM."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import socket
+import struct
+import time
+
+from sandfarm_guest import protocol
+
+_RNDADDENTROPY = 0x40085203
+_RNDRESEEDCRNG = 0x5207
+# Kept from commands, so that the agent's pages stay in memory while a command runs out of it.
+_AGENT_RESERVE_BYTES = 16 << 20
+
+
+def write_file(path: str, text: str) -> None:
+    fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644)
+    try:
+        os.write(fd, text.encode())
+    finally:
+        os.close(fd)
+
+
+def _read_counter(path: str, name: str) -> int:
+    with open(path) as file:
+        return next(int(line.split()[1]) for line in file if line.split()[0] == name)
+
+
+class Machine:
+    commands_cgroup = "/sys/fs/cgroup/commands"
+    cgroup_entry: str  # the file through which a command joins its cgroup
+    memory_events: str
+    listener: socket.socket
+
+    def oom_kills(self) -> int:
+        try:
+            return _read_counter(self.memory_events, "oom_kill")
+        except OSError:
+            return 0  # Root may unmount it; commands must still end.
+
+    def set_frozen(self, frozen: bool) -> None:
+        write_file(f"{self.commands_cgroup}/cgroup.freeze", str(int(frozen)))
+
+    def set_clock(self, unix_time: float) -> None:
+        """A container shares its host's clock."""
+
+    def reseed(self, entropy: bytes) -> None:
+        """A container shares its host's random generator."""
+
+
+class Container(Machine):
+    # Moving a thread skips a kernel-wide lock for which moving a process waits many milliseconds.
+    cgroup_entry = "cgroup.threads"
+    memory_events = "/sys/memory.events"
+
+    def __init__(self) -> None:
+        # The host made the socket and passed it as standard input, so it has no path in here.
+        self.listener = socket.socket(fileno=os.dup(0))
+        with open(os.devnull) as nothing:
+            os.dup2(nothing.fileno(), 0)
+        os.mkdir(self.commands_cgroup)
+        write_file(f"{self.commands_cgroup}/cgroup.type", "threaded")
+
+
+class MicroVM(Machine):
+    cgroup_entry = "cgroup.procs"
+    memory_events = f"{Machine.commands_cgroup}/memory.events"
+
+    def __init__(self, max_processes: int) -> None:
+        write_file("/sys/fs/cgroup/cgroup.subtree_control", "+cpu +memory +pids")
+        os.mkdir(self.commands_cgroup)
+        available_bytes = _read_counter("/proc/meminfo", "MemAvailable:") << 10
+        write_file(f"{self.commands_cgroup}/memory.max", str(available_bytes - _AGENT_RESERVE_BYTES))
+        write_file(f"{self.commands_cgroup}/pids.max", str(max_processes))
+        self.listener = socket.socket(socket.AF_VSOCK, socket.SOCK_STREAM)
+        self.listener.bind((socket.VMADDR_CID_ANY, protocol.VSOCK_PORT))
+        self.listener.listen(socket.SOMAXCONN)
+
+    def set_clock(self, unix_time: float) -> None:
+        time.clock_settime(time.CLOCK_REALTIME, unix_time)
+
+    def reseed(self, entropy: bytes) -> None:
+        with open("/dev/urandom", "wb") as generator:
+            fcntl.ioctl(generator, _RNDADDENTROPY, struct.pack("ii", 8 * len(entropy), len(entropy)) + entropy)
+            fcntl.ioctl(generator, _RNDRESEEDCRNG)

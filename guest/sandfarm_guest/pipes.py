@@ -1,0 +1,145 @@
+"""A command's standard streams, buffered so that a reader can come, go and resume at an offset."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import sys
+import termios
+
+from sandfarm_guest.errors import Refusal
+from sandfarm_guest.loop import READ, WRITE, Loop
+from sandfarm_guest.protocol import MAX_CHUNK_BYTES, WINDOW_BYTES
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+
+class Output:
+    """The latest window of stdout or stderr.
+
+    While `held_from` is set, no byte from that offset on is dropped, and the pipe is left unread once they
+    fill the window: that is what slows the command down. Otherwise the oldest bytes give way.
+    """
+
+    def __init__(self, loop: Loop, fd: int, on_change: Callable[[], None]) -> None:
+        os.set_blocking(fd, False)
+        self._loop = loop
+        self._fd = fd
+        self._on_change = on_change
+        self._kept = bytearray()
+        self._sealed = False
+        self._held_from: int | None = None
+        self.start = 0
+        self.hold_from(0)
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self._kept)
+
+    def read(self, offset: int) -> bytes:
+        first = offset - self.start
+        return bytes(memoryview(self._kept)[first : first + MAX_CHUNK_BYTES])
+
+    def hold_from(self, offset: int | None) -> None:
+        self._held_from = None if offset is None else min(max(offset, self.start), self.end)
+        self._update_watch()
+
+    def seal(self) -> None:
+        """Take what the command wrote before it ended.
+
+        Processes that it left behind may hold the pipe for long. What they write is read and dropped, since
+        closing the pipe would kill them with SIGPIPE.
+        """
+        if self._fd >= 0:
+            waiting = int.from_bytes(fcntl.ioctl(self._fd, termios.FIONREAD, bytes(4)), sys.byteorder)
+            if waiting:
+                self._kept += os.read(self._fd, waiting)
+        self._sealed = True
+        self._update_watch()
+
+    def forget(self) -> None:
+        self.start = self.end
+        self._kept = bytearray()
+
+    def _room(self) -> int:
+        if self._sealed or self._held_from is None:
+            return MAX_CHUNK_BYTES
+        return min(MAX_CHUNK_BYTES, self._held_from + WINDOW_BYTES - self.end)
+
+    def _update_watch(self) -> None:
+        if self._fd >= 0:
+            self._loop.watch(self._fd, READ if self._room() > 0 else 0, self._on_readable)
+
+    def _on_readable(self, _events: int) -> None:
+        try:
+            data = os.read(self._fd, self._room())
+        except BlockingIOError:
+            return
+        if not data:
+            self._loop.watch(self._fd, 0, self._on_readable)
+            os.close(self._fd)
+            self._fd = -1
+        elif not self._sealed:
+            self._kept += data
+            excess = max(0, len(self._kept) - WINDOW_BYTES)
+            del self._kept[:excess]
+            self.start += excess
+            self._update_watch()
+            self._on_change()
+
+
+class Input:
+    """Bytes on their way into stdin. Once the command stops reading for good, they are dropped."""
+
+    def __init__(self, loop: Loop, fd: int, on_change: Callable[[], None]) -> None:
+        os.set_blocking(fd, False)
+        self._loop = loop
+        self._fd = fd
+        self._on_change = on_change
+        self._waiting = bytearray()
+        self._complete = False
+        self.received = 0
+
+    @property
+    def consumed(self) -> int:
+        return self.received - len(self._waiting)
+
+    @property
+    def is_overfull(self) -> bool:
+        return len(self._waiting) > WINDOW_BYTES
+
+    def write(self, offset: int, data: bytes) -> None:
+        """Add bytes. Those that arrive twice, as after a reconnect, count once."""
+        if offset > self.received:
+            raise Refusal("invalid_request", f"stdin: offset {offset} is past the {self.received} bytes received")
+        fresh = data[self.received - offset :]
+        self.received += len(fresh)
+        if not self._complete:
+            self._waiting += fresh
+        self._flush()
+
+    def finish(self) -> None:
+        self._complete = True
+        self._flush()
+
+    def abandon(self) -> None:
+        self._waiting.clear()
+        self.finish()
+
+    def _flush(self, _events: int = 0) -> None:
+        if self._waiting:
+            try:
+                del self._waiting[: os.write(self._fd, self._waiting)]
+            except BlockingIOError:
+                pass
+            except BrokenPipeError:
+                self._waiting.clear()
+                self._complete = True
+        if self._fd >= 0:
+            self._loop.watch(self._fd, WRITE if self._waiting else 0, self._flush)
+            if self._complete and not self._waiting:
+                os.close(self._fd)
+                self._fd = -1
+        self._on_change()

@@ -1,0 +1,55 @@
+-- What time does to records. Each action handles one record, so that none holds Redis for long.
+
+local function first_due(name, time)
+  return redis.call('ZRANGEBYSCORE', key(name), '-inf', time, 'LIMIT', 0, 1)[1]
+end
+
+function actions.lead(request)
+  local leader = redis.call('GET', key('scheduler-lease'))
+  if not leader or leader == request.id then
+    redis.call('SET', key('scheduler-lease'), request.id, 'PX', request.lease_ms)
+    return true
+  end
+end
+
+function actions.resign(request)
+  if redis.call('GET', key('scheduler-lease')) == request.id then
+    redis.call('DEL', key('scheduler-lease'))
+  end
+end
+
+function actions.expire_next(request)
+  local id = first_due('deadlines', now)
+  if not id then
+    return nil
+  end
+  local sandbox = load('sandbox', id)
+  if sandbox.state == 'queued' then
+    end_sandbox(sandbox, 'no_capacity', 'no host had room for it within the queue timeout')
+    return change(sandbox).operation
+  elseif sandbox.state == 'starting' then
+    return stop_sandbox(sandbox, request.operation_id, 'start_failed', 'its host did not start it in time').operation
+  end
+  return stop_sandbox(sandbox, request.operation_id, 'expired', 'its lifetime ran out').operation
+end
+
+function actions.next_stalled()
+  local id = first_due('due', now)
+  if id then
+    expect_progress(id)
+    return load('operation', id)
+  end
+end
+
+function actions.forget_next(request)
+  local member = first_due('ended', now - request.retention_ms)
+  if not member then
+    return nil
+  end
+  local kind, id = string.match(member, '(%a+):(.+)')
+  local record = load(kind, id)
+  redis.call('ZREM', key('project', record.project, kind, 'all'), id)
+  redis.call('DEL', key(kind, id), key('operation-log', id))
+  redis.call('ZREM', key('ended'), member)
+  return true
+end

@@ -1,0 +1,1 @@
+"""The worker: runs sandboxes on one host."""

@@ -1,0 +1,72 @@
+"""Reaches a machine's guest agent through its Unix socket."""
+
+import socket
+import time
+from typing import Any
+
+from sandfarm_core.errors import HostError
+from sandfarm_core.guest_link import Attached, Exit, GuestLink, Ok, read_line
+from sandfarm_core.records import new_id
+from sandfarm_core.states import Isolation
+from sandfarm_guest import protocol
+from sandfarm_workers.linux import short_path
+from sandfarm_workers.machines import Machine
+
+
+def dial(path: str, isolation: Isolation, timeout_s: float) -> socket.socket:
+    """Connect. For a microVM the socket is Firecracker's, which must be told the vsock port."""
+    peer = socket.socket(socket.AF_UNIX)
+    try:
+        peer.settimeout(timeout_s)
+        peer.connect(path)
+        if isolation is Isolation.MICROVM:
+            peer.sendall(b"CONNECT %d\n" % protocol.VSOCK_PORT)
+            if not read_line(peer, 64).startswith(b"OK "):
+                raise ConnectionRefusedError("Firecracker refused the connection")
+    except BaseException:
+        peer.close()
+        raise
+    return peer
+
+
+class AgentCaller:
+    """The worker's own requests. All of them can be repeated."""
+
+    def __init__(self, isolation: Isolation, time_scale: float) -> None:
+        self._isolation = isolation
+        self._time_scale = time_scale
+
+    def tell(self, machine: Machine, request: str, *, within_s: float = 30, **fields: Any) -> None:
+        """Make a request, with the time of day, trying again while the machine boots or wakes.
+
+        The first connection after a restore may be accepted and then never answered, or reset.
+        """
+        deadline = time.monotonic() + within_s * self._time_scale
+        patience_s = 0.1 * self._time_scale
+        while True:
+            try:
+                with self._link(machine, patience_s) as link:
+                    link.ask(Ok, request, time=time.time(), **fields)
+                return
+            except OSError as error:
+                if not machine.is_alive():
+                    raise HostError("the sandbox ended before its agent answered") from error
+                if time.monotonic() > deadline:
+                    raise HostError(f"the sandbox's agent does not answer: {error}") from error
+                patience_s *= 2 if isinstance(error, TimeoutError) else 1
+                time.sleep(0.005 * self._time_scale)
+
+    def run(self, machine: Machine, command: str) -> None:
+        """Run a command as root, and drop its output."""
+        timeout_s = 10 * self._time_scale
+        with self._link(machine, 2 * timeout_s) as link:
+            fields = {"id": new_id("cmd"), "fingerprint": "", "timeout_s": timeout_s, "attach": True}
+            link.ask(Attached, "start", command=command, **fields)
+            offsets = dict.fromkeys(protocol.STREAM_NAMES, 0)
+            deadline = time.monotonic() + 2 * timeout_s
+            while not isinstance(link.command_event(offsets, deadline - time.monotonic()), Exit):
+                pass
+
+    def _link(self, machine: Machine, timeout_s: float) -> GuestLink:
+        with short_path(machine.agent_socket) as path:
+            return GuestLink(dial(path, self._isolation, timeout_s), timeout_s)

@@ -1,0 +1,120 @@
+"""One Firecracker process under its jailer."""
+
+import http.client
+import json
+import os
+import secrets
+import socket
+import stat
+import subprocess
+import time
+from pathlib import Path
+from typing import Any
+
+from sandfarm_core.errors import HostError
+from sandfarm_workers import cgroups, linux
+from sandfarm_workers.backends.firecracker_release import FirecrackerRelease
+from sandfarm_workers.machines import Machine
+from sandfarm_workers.network.namespace import enter_microvm_network
+from sandfarm_workers.programs import tail
+
+VSOCK = "vsock.sock"
+_API = "api.sock"
+# Each VM gets a user of its own from this range, which lies above the containers'.
+_FIRST_UID, _UID_COUNT = 2_001_000_000, 100_000_000
+_MAX_THREADS = 128
+
+
+class Vmm:
+    """Paths inside the jail are the same for every VM, because a snapshot records them."""
+
+    def __init__(self, machine: Machine, release: FirecrackerRelease, patience_s: float) -> None:
+        self._machine = machine
+        self._release = release
+        self._patience_s = patience_s
+        self._uid = _FIRST_UID + secrets.randbelow(_UID_COUNT)
+        self._log = machine.folder / "vmm.log"
+        self._jail = machine.folder / release.firecracker.name / machine.id / "root"
+        self._jail.mkdir(parents=True)
+
+    def share(self, source: Path, name: str) -> None:
+        """Make a file readable in the jail. It stays root's, and VMs share its pages."""
+        os.link(source, self._jail / name)
+
+    def give(self, source: Path, name: str) -> None:
+        """Make a file of this machine's writable in the jail."""
+        self.share(source, name)
+        os.chown(source, self._uid, self._uid)
+
+    def take(self, name: str, target: Path, kind: int = stat.S_IFREG) -> None:
+        """Link something that Firecracker made out of the jail, without following a link that it may have left."""
+        os.link(self._jail / name, target, follow_symlinks=False)
+        status = target.lstat()
+        if stat.S_IFMT(status.st_mode) != kind or status.st_uid != self._uid:
+            target.unlink()
+            raise HostError(f"Firecracker's {name} is not what it should be")
+        os.chown(target, 0, 0)
+
+    def expose_agent(self) -> None:
+        self.take(VSOCK, self._machine.agent_socket, stat.S_IFSOCK)
+        self._machine.agent_socket.chmod(0o666)
+
+    def launch(self, cpus: int, memory_mib: int, *, keep_console: bool) -> None:
+        """Start Firecracker with no guest yet. Only a guest that has run no user code may write to the console."""
+        limits = self._machine.cgroup.create(cpus, memory_mib, _MAX_THREADS)
+        argv: list[str | Path] = [
+            *(self._release.jailer, "--id", self._machine.id, "--exec-file", self._release.firecracker),
+            *("--uid", str(self._uid), "--gid", str(self._uid), "--chroot-base-dir", self._machine.folder),
+            *("--cgroup-version", "2" if cgroups.is_v2() else "1"),
+            *("--parent-cgroup", os.path.dirname(self._machine.cgroup.name)),
+            *(word for name, value in limits.items() for word in ("--cgroup", f"{name}={value}")),
+            *("--new-pid-ns", "--", "--api-sock", _API, "--level", "Error"),
+        ]
+
+        def start_jailer() -> None:
+            enter_microvm_network(self._machine.network_namespace, self._uid)
+            with self._log.open("wb") as log:
+                jailer = subprocess.run(
+                    argv,
+                    stdin=subprocess.DEVNULL,
+                    stdout=log if keep_console else subprocess.DEVNULL,
+                    stderr=log,
+                    env={},
+                    timeout=self._patience_s,
+                    start_new_session=True,
+                )
+            if jailer.returncode:
+                raise HostError(f"the jailer failed: {self.log_tail()}")
+
+        linux.in_disposable_thread(start_jailer)
+
+    def call(self, method: str, path: str, **body: Any) -> None:
+        connection = http.client.HTTPConnection("localhost")
+        try:
+            connection.sock = self._connect()
+            connection.request(method, path, json.dumps(body), {"Content-Type": "application/json"})
+            response = connection.getresponse()
+            if response.status >= 300:
+                raise HostError(f"Firecracker refused {method} {path}: {tail(response.read(2000))}")
+        except (OSError, http.client.HTTPException) as error:
+            raise HostError(f"Firecracker failed on {method} {path}: {error} {self.log_tail()}") from error
+        finally:
+            connection.close()
+
+    def log_tail(self) -> str:
+        return tail(self._log.read_bytes())
+
+    def _connect(self) -> socket.socket:
+        deadline = time.monotonic() + self._patience_s
+        while True:
+            peer = socket.socket(socket.AF_UNIX)
+            peer.settimeout(10 * self._patience_s)  # Writing a large snapshot takes long.
+            try:
+                with linux.short_path(self._jail / _API) as path:
+                    peer.connect(path)
+                return peer
+            except OSError:
+                peer.close()
+                if time.monotonic() > deadline or not self._machine.is_alive():
+                    raise
+                time.sleep(0.002)

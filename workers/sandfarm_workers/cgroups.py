@@ -1,0 +1,119 @@
+"""Control groups on v1, v2 and hybrid hosts. A machine's cgroup limits it, and says which processes are its."""
+
+import errno
+import os
+import signal
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from sandfarm_core.errors import HostError
+
+ROOT = Path("/sys/fs/cgroup")
+CONTROLLERS = ("cpu", "memory", "pids")
+_CPU_PERIOD_US = 100_000
+
+
+def is_v2() -> bool:
+    return (ROOT / "cgroup.controllers").exists()
+
+
+def missing_controllers() -> list[str]:
+    if is_v2():
+        return sorted(set(CONTROLLERS) - set((ROOT / "cgroup.controllers").read_text().split()))
+    return [name for name in CONTROLLERS if not (ROOT / name / "cgroup.procs").exists()]
+
+
+def unified_root() -> Path | None:
+    """Where the v2 hierarchy is mounted. A hybrid host has it beside the v1 ones, without controllers."""
+    return next((path for path in (ROOT, ROOT / "unified") if (path / "cgroup.controllers").exists()), None)
+
+
+class Cgroup:
+    def __init__(self, name: str, spare_unified_root: Path) -> None:
+        """`spare_unified_root` is where the farm mounts the v2 hierarchy if the host has only v1."""
+        self.name = name
+        self._spare_unified_root = spare_unified_root
+        self.unified = (unified_root() or spare_unified_root) / name
+
+    def child(self, name: str) -> "Cgroup":
+        return Cgroup(f"{self.name}/{name}", self._spare_unified_root)
+
+    @property
+    def memory_events(self) -> Path:
+        """A file with an `oom_kill` counter."""
+        return self._file("memory.events" if is_v2() else "memory.oom_control")
+
+    def create(self, cpus: int, memory_mib: int, processes: int) -> dict[str, str]:
+        """Make the cgroup with these limits and no swap. Returns the files that were written."""
+        memory, quota = str(memory_mib << 20), cpus * _CPU_PERIOD_US
+        if is_v2():
+            self.unified.parent.mkdir(exist_ok=True)
+            for parent in (ROOT, self.unified.parent):
+                _enable_controllers(parent)
+            limits = {"cpu.max": f"{quota} {_CPU_PERIOD_US}", "memory.max": memory}
+            swap_file, swap = "memory.swap.max", "0"
+        else:
+            limits = {"cpu.cfs_quota_us": str(quota), "memory.limit_in_bytes": memory}
+            swap_file, swap = "memory.memsw.limit_in_bytes", memory
+        limits["pids.max"] = str(processes)
+        for name, value in limits.items():
+            self._file(name).parent.mkdir(parents=True, exist_ok=True)
+            self._file(name).write_text(value)
+        if self._file(swap_file).exists():  # only where the kernel accounts for swap
+            self._file(swap_file).write_text(swap)
+        return limits
+
+    def is_populated(self) -> bool:
+        return bool(self._pids())
+
+    def kill(self, timeout_s: float) -> None:
+        """End every process. A machine's first process is the init of a PID namespace, and takes the rest along."""
+        deadline = time.monotonic() + timeout_s
+        while pids := self._pids():
+            if time.monotonic() > deadline:
+                raise HostError(f"processes in the cgroup {self.name} survive SIGKILL: {pids[:5]}")
+            for pid in pids:
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+            time.sleep(0.002)
+
+    def remove(self, timeout_s: float) -> None:
+        """Remove the cgroup and those below it from every hierarchy: runc joins more than we limit."""
+        deadline = time.monotonic() + timeout_s
+        others = [] if is_v2() else [hierarchy / self.name for hierarchy in ROOT.iterdir()]
+        for top in [self.unified, *others]:
+            for folder, _, _ in os.walk(top, topdown=False):
+                while not _remove_if_idle(folder):
+                    if time.monotonic() > deadline:
+                        raise HostError(f"the cgroup {folder} stays busy")
+                    time.sleep(0.002)
+
+    def _file(self, name: str) -> Path:
+        return (ROOT if is_v2() else ROOT / name.partition(".")[0]) / self.name / name
+
+    def _pids(self) -> list[int]:
+        try:
+            return [int(pid) for pid in (self._file("pids.max").parent / "cgroup.procs").read_text().split()]
+        except OSError as error:
+            if error.errno in (errno.ENOENT, errno.ENODEV):
+                return []
+            raise
+
+
+def _enable_controllers(folder: Path) -> None:
+    control = folder / "cgroup.subtree_control"
+    if missing := set(CONTROLLERS) - set(control.read_text().split()):
+        control.write_text(" ".join(f"+{name}" for name in missing))
+
+
+def _remove_if_idle(folder: str) -> bool:
+    try:
+        os.rmdir(folder)
+    except FileNotFoundError:
+        pass
+    except OSError as error:
+        if error.errno != errno.EBUSY:
+            raise
+        return False
+    return True

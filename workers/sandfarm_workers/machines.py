@@ -1,0 +1,144 @@
+"""A machine is one container or microVM: a folder and a cgroup. Nothing else needs remembering to remove it.
+
+It starts out unclaimed, as in the warm pool, and serves at most one sandbox. The host's folder holds:
+
+    machines/ID/            disk.ext4, netns, agent.sock, the back end's own files
+    machines/ID/claim.json  the sandbox that it serves
+    gateway/SANDBOX.EPOCH   a hard link to agent.sock; this folder is all that the gateway can see
+    cache/                  artifacts, and what is derived from them
+"""
+
+import fcntl
+import hashlib
+import os
+import shutil
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from sandfarm_core.errors import HostError, SetupError
+from sandfarm_core.records import new_id
+from sandfarm_core.settings import Settings
+from sandfarm_workers import cgroups, linux
+from sandfarm_workers.cgroups import Cgroup
+from sandfarm_workers.templates.cache import Cache
+
+
+class Tenant(msgspec.Struct, frozen=True, kw_only=True):
+    version: Literal[1] = 1
+    sandbox_id: str
+    epoch: int
+    memory_mib: int
+
+
+def socket_name(sandbox_id: str, epoch: int) -> str:
+    return f"{sandbox_id}.{epoch}"
+
+
+class HostFolder:
+    def __init__(self, settings: Settings) -> None:
+        self.root = settings.state_path.resolve() / "host"
+        self.machines = self.root / "machines"
+        self.gateway = self.root / "gateway"
+        self.cache = self.root / "cache"
+        self.spare_cgroup_root = self.root / "cgroup2"
+        # Named after the folder, so that several farms can share a computer.
+        name = f"sandfarm-{hashlib.sha256(os.fsencode(self.root)).hexdigest()[:12]}"
+        self.cgroup = Cgroup(name, self.spare_cgroup_root)
+        self.patience_s = 30 * settings.time_scale
+
+    @contextmanager
+    def exclusive_use(self) -> Iterator[None]:
+        """Make the folder, and keep any other worker out of it."""
+        self.root.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for folder in (self.root, self.machines, self.cache, self.gateway):
+            folder.mkdir(mode=0o700, exist_ok=True)
+        self.gateway.chmod(0o711)
+        with (self.root / "worker.lock").open("w") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise SetupError(f"another worker uses {self.root}; give each its own SANDFARM_STATE_DIR") from None
+            Cache(self.cache).discard_drafts()
+            yield
+
+    def mount_unified_cgroups(self) -> None:
+        """A container's agent follows its commands with cgroup v2, which a v1 host has but does not mount."""
+        if cgroups.unified_root() is None and not os.path.ismount(self.spare_cgroup_root):
+            self.spare_cgroup_root.mkdir(exist_ok=True)
+            linux.mount("cgroup2", self.spare_cgroup_root, "cgroup2")
+
+    def new_machine(self) -> "Machine":
+        machine = Machine(self, new_id("m"))
+        machine.folder.mkdir()
+        return machine
+
+    def existing_machines(self) -> list["Machine"]:
+        return [Machine(self, folder.name) for folder in sorted(self.machines.glob("*"))]
+
+    def clear(self) -> None:
+        """Remove every machine and every trace of the farm from the kernel. The cache stays."""
+        for machine in self.existing_machines():
+            machine.destroy()
+        self.cgroup.remove(self.patience_s)
+        if os.path.ismount(self.spare_cgroup_root):
+            linux.unmount(self.spare_cgroup_root)
+        deadline = time.monotonic() + self.patience_s
+        while self._has_loop_devices():  # The kernel detaches them shortly after their last user ends.
+            if time.monotonic() > deadline:
+                raise HostError(f"a loop device still uses a disk in {self.machines}")
+            time.sleep(0.01)
+
+    def _has_loop_devices(self) -> bool:
+        for backing_file in Path("/sys/block").glob("loop*/loop/backing_file"):
+            with suppress(OSError):
+                if backing_file.read_bytes().startswith(os.fsencode(self.machines) + b"/"):
+                    return True
+        return False
+
+
+class Machine:
+    def __init__(self, host: HostFolder, machine_id: str) -> None:
+        self._host = host
+        self.id = machine_id
+        self.folder = host.machines / machine_id
+        self.cgroup = host.cgroup.child(machine_id)
+        self.disk = self.folder / "disk.ext4"
+        self.network_namespace = self.folder / "netns"
+        self.agent_socket = self.folder / "agent.sock"
+        self._destroying = threading.Lock()
+        self._claim_file = self.folder / "claim.json"
+        try:
+            self.tenant: Tenant | None = msgspec.json.decode(self._claim_file.read_bytes(), type=Tenant)
+        except (FileNotFoundError, msgspec.DecodeError):  # A claim cut short never ran user code.
+            self.tenant = None
+
+    def is_alive(self) -> bool:
+        return self.cgroup.is_populated()
+
+    def claim(self, tenant: Tenant) -> None:
+        """Give the machine to a sandbox for good, and let the gateway reach it."""
+        assert self.tenant is None, "a machine is never used twice"
+        self.tenant = tenant
+        self._claim_file.write_bytes(msgspec.json.encode(tenant))
+        os.link(self.agent_socket, self._host.gateway / socket_name(tenant.sandbox_id, tenant.epoch))
+
+    def kill(self) -> None:
+        self.cgroup.kill(self._host.patience_s)
+
+    def destroy(self) -> None:
+        """Remove all of the machine, however far its start or an earlier removal got."""
+        with self._destroying:
+            if self.tenant:
+                (self._host.gateway / socket_name(self.tenant.sandbox_id, self.tenant.epoch)).unlink(missing_ok=True)
+            self.kill()
+            self.cgroup.remove(self._host.patience_s)
+            with suppress(OSError):  # not mounted
+                linux.unmount(self.network_namespace)
+            with suppress(FileNotFoundError):
+                shutil.rmtree(self.folder)

@@ -1,0 +1,120 @@
+"""The warm pool: started machines that have never run user code, waiting to be claimed."""
+
+import threading
+import time
+from collections.abc import Callable
+
+import structlog
+
+from sandfarm_core.settings import Settings
+from sandfarm_workers.backends.base import Backend, Blueprint
+from sandfarm_workers.machines import Machine
+
+log = structlog.get_logger()
+
+_DEMAND_LASTS_S = 600
+_RETRY_AFTER_S = 30
+# A sandbox's first command follows at once on its claim, and should not compete with the refill.
+_REFILL_DELAY_S = 0.1
+
+
+class WarmPool:
+    """Keeps `pool_size` machines for each standing blueprint, and for each one asked for lately.
+
+    It holds at most `pool_budget` machines, and only memory that no sandbox has.
+    """
+
+    def __init__(self, settings: Settings, backend: Backend, spare_memory_mib: Callable[[], int]) -> None:
+        self._settings = settings
+        self._backend = backend
+        self._spare_memory_mib = spare_memory_mib
+        self._lock = threading.Lock()
+        self._ready: list[tuple[Blueprint, Machine]] = []
+        self._standing: list[Blueprint] = []
+        self._asked_at: dict[Blueprint, float] = {}
+        self._failed_at: dict[Blueprint, float] = {}
+        self._changed = threading.Event()
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._keep_filled, name="pool", daemon=True)
+
+    def __len__(self) -> int:
+        return len(self._ready)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self._changed.set()
+        self._thread.join()
+        self._shrink_to([])
+
+    def keep_warm(self, blueprints: list[Blueprint]) -> None:
+        self._standing = blueprints
+        self._changed.set()
+
+    def take(self, blueprint: Blueprint) -> Machine | None:
+        with self._lock:
+            self._asked_at[blueprint] = time.monotonic()
+            entry = next((entry for entry in self._ready if entry[0] == blueprint), None)
+            if entry:
+                self._ready.remove(entry)
+        self._changed.set()
+        return entry[1] if entry else None
+
+    def give_way(self) -> None:
+        """Free the memory that sandboxes have come to need."""
+        self._shrink_to(self._wanted())
+
+    def _wanted(self) -> list[Blueprint]:
+        """One entry for each machine that there should be, the most useful first."""
+        with self._lock:
+            now = time.monotonic()
+            self._asked_at = {key: at for key, at in self._asked_at.items() if now - at < _DEMAND_LASTS_S}
+            recent = sorted(self._asked_at, key=self._asked_at.__getitem__, reverse=True)
+        wanted, memory_mib = [], self._spare_memory_mib()
+        for blueprint in list(dict.fromkeys(recent + self._standing)) * self._settings.pool_size:
+            if blueprint.shape.memory_mib <= memory_mib:
+                memory_mib -= blueprint.shape.memory_mib
+                wanted.append(blueprint)
+        return wanted[: self._settings.pool_budget]
+
+    def _shrink_to(self, wanted: list[Blueprint]) -> list[Blueprint]:
+        """Remove the machines that are not wanted or have died. Returns what is then lacking."""
+        lacking, surplus = list(wanted), []
+        with self._lock:
+            for blueprint, machine in list(self._ready):
+                if blueprint in lacking and machine.is_alive():
+                    lacking.remove(blueprint)
+                else:
+                    self._ready.remove((blueprint, machine))
+                    surplus.append(machine)
+        for machine in surplus:
+            machine.destroy()
+        return lacking
+
+    def _keep_filled(self) -> None:
+        while not self._stopping.is_set():
+            try:
+                if self._add_one():
+                    continue
+            except Exception:
+                log.exception("the warm pool could not start a machine")
+            self._changed.wait()
+            self._changed.clear()
+            self._stopping.wait(_REFILL_DELAY_S)
+
+    def _add_one(self) -> bool:
+        now = time.monotonic()
+        self._failed_at = {key: at for key, at in self._failed_at.items() if now - at < _RETRY_AFTER_S}
+        blueprint = next((key for key in self._shrink_to(self._wanted()) if key not in self._failed_at), None)
+        if blueprint is None:
+            return False
+        try:
+            machine = self._backend.start(blueprint)
+        except Exception:
+            self._failed_at[blueprint] = time.monotonic()
+            raise
+        with self._lock:
+            self._ready.append((blueprint, machine))
+        return True

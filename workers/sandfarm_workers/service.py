@@ -1,0 +1,150 @@
+"""The worker process."""
+
+import os
+import re
+import resource
+import secrets
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Callable
+
+import structlog
+from msgspec.structs import replace
+from redis import RedisError
+
+from sandfarm_core.errors import SetupError
+from sandfarm_core.objects import open_object_store
+from sandfarm_core.records import BASE_TEMPLATE, HostOffer, Template
+from sandfarm_core.settings import Settings, split_address
+from sandfarm_core.shapes import choose_shape
+from sandfarm_core.states import Isolation
+from sandfarm_core.store import Store
+from sandfarm_core.tokens import TicketChecker
+from sandfarm_workers import preflight, tasks
+from sandfarm_workers.backends.base import Backend, Blueprint
+from sandfarm_workers.backends.container import ContainerBackend
+from sandfarm_workers.backends.firecracker import FirecrackerBackend
+from sandfarm_workers.gateway import GatewayProcess
+from sandfarm_workers.machines import HostFolder
+from sandfarm_workers.sandboxes import HostSandboxes
+from sandfarm_workers.templates.artifacts import Artifacts
+from sandfarm_workers.templates.base import base_recipe
+from sandfarm_workers.templates.cache import Cache
+
+log = structlog.get_logger()
+
+BACKENDS: dict[str, type[Backend]] = {"firecracker": FirecrackerBackend, "container": ContainerBackend}
+_HEARTBEAT_S = 1.0
+_RECONCILE_S = 1.0
+
+
+def serve(settings: Settings) -> None:
+    """Run until SIGTERM or SIGINT. Sandboxes live on, for the next worker to adopt."""
+    settings.require("redis_url", "object_store", "public_key")
+    preflight.require([preflight.root_check(), *preflight.kernel_checks(settings.backend)])
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: sys.exit(0))
+    os.umask(0o022)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    host = HostFolder(settings)
+    with host.exclusive_use():
+        _serve(settings, host)
+
+
+def _serve(settings: Settings, host: HostFolder) -> None:
+    store = Store(settings)
+    host_id = settings.host_id or _remembered_host_id(host)
+    TicketChecker(settings.public_key, host_id)  # A bad key should stop the worker, not only its gateway.
+    listener = _listen(settings)
+    artifacts = Artifacts(open_object_store(settings), Cache(host.cache), log.info)
+    backend = BACKENDS[settings.backend](settings, host, artifacts)
+    offer = _make_offer(settings, host_id, backend.isolation, listener)
+    sandboxes = HostSandboxes(settings, store, backend, offer)
+    sandboxes.adopt(host.existing_machines())
+    gateway = GatewayProcess(listener, host.gateway, backend.isolation, settings.public_key, host_id)
+    gateway.keep_running()
+
+    shape = choose_shape(settings)
+    recipe = base_recipe(settings.debian_mirror)
+    store.database.wait_until_reachable()
+    base = store.templates.find(BASE_TEMPLATE) or Template(name=BASE_TEMPLATE, release=recipe.key)
+    if base.release == recipe.key:
+        artifacts.get(recipe)
+    backend.prepare(Blueprint(store.templates.add_if_absent(base).release, shape))
+
+    def heartbeat() -> None:
+        store.hosts.heartbeat(replace(offer, warm_machines=len(sandboxes.pool)), sandboxes.operations_under_way())
+
+    def look_after_host() -> None:
+        gateway.keep_running()
+        sandboxes.reconcile()
+        sandboxes.pool.keep_warm([Blueprint(template.release, shape) for template in store.templates.all()])
+
+    stopping = threading.Event()
+    chores = [_repeating(heartbeat, _HEARTBEAT_S, stopping), _repeating(look_after_host, _RECONCILE_S, stopping)]
+
+    def offer_room() -> None:
+        for chore in chores:
+            chore.start()
+        log.info("worker ready", host=host_id, isolation=backend.isolation.value, gateway=offer.gateway)
+
+    sandboxes.pool.start()
+    try:
+        tasks.consume(settings, host_id, sandboxes, on_ready=offer_room)
+    finally:
+        stopping.set()
+        for chore in filter(threading.Thread.is_alive, chores):
+            chore.join()
+        gateway.stop()
+        sandboxes.pool.stop()
+
+
+def _repeating(chore: Callable[[], None], interval_s: float, stopping: threading.Event) -> threading.Thread:
+    def repeat() -> None:
+        while not stopping.is_set():
+            try:
+                chore()
+            except RedisError as error:
+                log.warning("Redis is unreachable", error=str(error))
+            except Exception:
+                log.exception("a periodic chore failed", chore=chore.__name__)
+            stopping.wait(interval_s)
+
+    return threading.Thread(target=repeat, name=chore.__name__, daemon=True)
+
+
+def _remembered_host_id(host: HostFolder) -> str:
+    """A host's queues and sandboxes are tied to its id, so the id lives as long as its state folder."""
+    file = host.root / "id"
+    if not file.exists():
+        name = re.sub(r"[^a-z0-9]+", "-", socket.gethostname().lower())[:40].strip("-")
+        file.write_text(f"{name or 'host'}-{secrets.token_hex(3)}")
+    return file.read_text()
+
+
+def _listen(settings: Settings) -> socket.socket:
+    address = split_address(settings.gateway_listen)
+    if address[0] in ("0.0.0.0", "::") and not settings.gateway_address:
+        raise SetupError("set SANDFARM_GATEWAY_ADDRESS to the HOST:PORT at which the API reaches this host")
+    try:
+        family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
+        return socket.create_server(address, family=family, backlog=1024)
+    except OSError as error:
+        raise SetupError(f"cannot listen on SANDFARM_GATEWAY_LISTEN={settings.gateway_listen}: {error}") from None
+
+
+def _make_offer(settings: Settings, host_id: str, isolation: Isolation, listener: socket.socket) -> HostOffer:
+    cpus = settings.host_cpus or len(os.sched_getaffinity(0))
+    installed_mib = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20
+    memory_mib = settings.host_memory_mib or installed_mib - max(512, installed_mib // 16)  # The rest is the host's.
+    return HostOffer(
+        id=host_id,
+        isolation=isolation,
+        gateway=settings.gateway_address or "{}:{}".format(*listener.getsockname()),
+        cpus=cpus,
+        memory_mib=memory_mib,
+        cpu_capacity=int(cpus * settings.cpu_overcommit),
+        memory_capacity_mib=int(memory_mib * settings.memory_overcommit),
+    )

@@ -1,0 +1,1 @@
+"""Builds, stores and caches what sandboxes start from."""

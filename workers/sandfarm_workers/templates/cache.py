@@ -1,0 +1,42 @@
+"""A host's cache: folders that appear whole or not at all, and never change afterwards."""
+
+import os
+import shutil
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from sandfarm_workers.programs import run
+
+
+class Cache:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._drafts = root / "drafts"
+        self._locks: dict[str, threading.Lock] = {}
+
+    def folder(self, key: str, fill: Callable[[Path], None]) -> Path:
+        """Return the folder for `key`, calling `fill` to make it once however many threads ask."""
+        target = self._root / key
+        with self._locks.setdefault(key, threading.Lock()):
+            if not target.exists():
+                with self.scratch() as scratch:
+                    draft = scratch / "draft"
+                    draft.mkdir()
+                    fill(draft)
+                    run("sync", "--file-system", draft)  # or a power cut could leave the name without the content
+                    target.parent.mkdir(parents=True, exist_ok=True)
+                    os.rename(draft, target)
+        return target
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        self._drafts.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=self._drafts) as folder:
+            yield Path(folder)
+
+    def discard_drafts(self) -> None:
+        """Remove what an earlier process left unfinished."""
+        shutil.rmtree(self._drafts, ignore_errors=True)

@@ -1,0 +1,49 @@
+"""Root file systems from Debian's packages, and read-only images of them."""
+
+import platform
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from sandfarm_workers.programs import run
+
+SUITE = "bookworm"
+PYTHON = "python3.11"  # the suite's
+IMAGE = "image.squashfs"
+
+
+def recipe_inputs(packages: Sequence[str], revision: int) -> dict[str, object]:
+    """Raise `revision` whenever a change to a recipe's code changes its result."""
+    return {"suite": SUITE, "architecture": platform.machine(), "packages": list(packages), "revision": revision}
+
+
+def bootstrap(root: Path, packages: Sequence[str], mirror: str, *, configure: bool) -> None:
+    """Install packages under `root`. Without `configure` they are only unpacked, which is much quicker."""
+    # apt downloads as an unprivileged user, who cannot enter the state folder.
+    with tempfile.NamedTemporaryFile("w", suffix=".conf") as apt_options:
+        apt_options.write('APT::Sandbox::User "root";\nAcquire::Retries "3";\n')
+        apt_options.flush()
+        run(
+            *("unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"),  # Its mounts die with it.
+            *("mmdebstrap", "--mode=root", f"--variant={'apt' if configure else 'extract'}"),
+            f"--include={','.join(packages)}",
+            f"--aptopt={apt_options.name}",
+            "--dpkgopt=force-unsafe-io",
+            *(f"--dpkgopt=path-exclude=/usr/share/{folder}/*" for folder in ("doc", "info", "locale", "man")),
+            "--dpkgopt=path-include=/usr/share/doc/*/copyright",
+            *filter(None, (SUITE, str(root), mirror)),
+            timeout_s=1800,
+            umask=0o022,
+        )
+    for leftover in ("etc/apt/apt.conf.d/99mmdebstrap", "etc/resolv.conf", "etc/hostname"):
+        (root / leftover).unlink(missing_ok=True)
+
+
+def make_image(root: Path, target: Path) -> None:
+    root.chmod(0o755)
+    # lz4 is the quickest to read, which every start does.
+    run("mksquashfs", root, target, "-comp", "lz4", "-noappend", "-no-progress", "-quiet")
+
+
+def unpack_image(image: Path, root: Path) -> None:
+    run("unsquashfs", "-no-progress", "-quiet", "-dest", root, image, umask=0o022)

@@ -1,0 +1,96 @@
+"""The microVMs' kernel: Debian's cloud kernel, and an initrd that assembles the root and starts the agent."""
+
+import shlex
+import shutil
+import struct
+from collections.abc import Sequence
+from pathlib import Path
+
+from sandfarm_core.errors import HostError
+from sandfarm_workers.network.namespace import GUEST_SETUP
+from sandfarm_workers.programs import run
+from sandfarm_workers.templates import debian, tools
+from sandfarm_workers.templates.artifacts import Recipe
+
+KERNEL, INITRD = "vmlinux", "initrd.cpio"
+KERNEL_PACKAGES = ("linux-image-cloud-amd64", "busybox-static")
+_MODULES = ("virtio_mmio", "virtio_blk", "virtio_net", "vmw_vsock_virtio_transport", "squashfs", "overlay")
+
+_LOAD_MODULES = """#!/bin/busybox sh
+/bin/busybox --install -s /bin
+mount -t devtmpfs dev /dev
+for module in $(cat /modules/order); do insmod /modules/$module 2> /dev/null; done
+set -e
+"""
+# The drives are the tools, the release and the sandbox's own disk. The kernel passes `max_processes`.
+_INIT = f"""
+mkdir /lower /disk /root
+mount -t squashfs -o ro /dev/vdb /lower
+mount -t ext4 -o noinit_itable /dev/vdc /disk
+mkdir -p /disk/upper /disk/work
+mount -t overlay -o lowerdir=/lower,upperdir=/disk/upper,workdir=/disk/work root /root
+cd /root
+mkdir -p .{tools.MOUNT_POINT} proc sys dev
+mount -t squashfs -o ro /dev/vda .{tools.MOUNT_POINT}
+mount -t proc proc proc
+mount -t sysfs sys sys
+mount -t cgroup2 -o favordynmods cgroup sys/fs/cgroup
+mount -t devtmpfs dev dev
+mkdir dev/pts dev/shm
+mount -t devpts -o gid=5,mode=620,ptmxmode=666 pts dev/pts
+mount -t tmpfs -o nosuid,nodev shm dev/shm
+ln -s /proc/self/fd dev/fd
+ln -s fd/0 dev/stdin; ln -s fd/1 dev/stdout; ln -s fd/2 dev/stderr
+echo 1 > proc/sys/vm/overcommit_memory
+echo 0 > proc/sys/net/ipv4/ip_unprivileged_port_start
+{"; ".join(f"ip {command}" for command in GUEST_SETUP)}
+ulimit -n 16384
+exec switch_root /root {shlex.join(tools.agent_argv("microvm"))} "$max_processes"
+"""
+
+
+def kernel_recipe(mirror: str) -> Recipe:
+    def build(result: Path, scratch: Path) -> None:
+        source = scratch / "debian"
+        debian.bootstrap(source, KERNEL_PACKAGES, mirror, configure=False)
+        _extract_elf(boot_image(source), result / KERNEL)
+        make_initrd(source, _MODULES, _INIT, result / INITRD, scratch)
+
+    inputs = debian.recipe_inputs(KERNEL_PACKAGES, revision=1) | {"modules": _MODULES, "init": _INIT}
+    return Recipe("kernels", "the guest kernel", inputs, build)
+
+
+def boot_image(source: Path) -> Path:
+    return next(source.glob("boot/vmlinuz-*"))
+
+
+def make_initrd(source: Path, modules: Sequence[str], script: str, target: Path, scratch: Path) -> None:
+    """Write an initrd that loads `modules` and runs a shell script. `source` holds KERNEL_PACKAGES."""
+    release = boot_image(source).name.removeprefix("vmlinuz-")
+    run("depmod", "--basedir", source, release)
+    options = ("--dirname", str(source), "--set-version", release, "--config", "/dev/null", "--show-depends", "--all")
+    plan = run("modprobe", *options, *modules).decode().splitlines()
+    files = dict.fromkeys(Path(line.removeprefix("insmod ").strip()) for line in plan if line.startswith("insmod "))
+    root = scratch / "initrd"
+    for folder in ("bin", "dev", "modules"):
+        (root / folder).mkdir(parents=True)
+    for file in files:
+        shutil.copy(file, root / "modules")
+    (root / "modules/order").write_text("\n".join(file.name for file in files))
+    busybox = shutil.copy(source / "bin/busybox", root / "bin")
+    (root / "init").write_text(_LOAD_MODULES + script)
+    (root / "init").chmod(0o755)
+    names = "".join(f"{path.relative_to(root)}\n" for path in sorted(root.rglob("*")))
+    target.write_bytes(run(busybox, "cpio", "-o", "-H", "newc", input=names.encode(), cwd=root))
+
+
+def _extract_elf(bzimage: Path, target: Path) -> None:
+    """Firecracker boots an ELF file. It is the boot image's payload (the kernel's x86 boot protocol)."""
+    image = bzimage.read_bytes()
+    setup_bytes = (image[0x1F1] + 1) * 512
+    offset, length = struct.unpack_from("<II", image, 0x248)
+    payload = image[setup_bytes + offset :][: length - 4]  # The unpacked size follows it.
+    elf = run("lz4", "--decompress", "--stdout", input=payload)
+    if not elf.startswith(b"\x7fELF"):
+        raise HostError(f"{bzimage.name} does not hold an lz4-compressed kernel")
+    target.write_bytes(elf)

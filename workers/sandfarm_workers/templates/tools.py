@@ -1,0 +1,67 @@
+"""The tools image: the guest agent with a Python of its own, so that a template needs none."""
+
+import hashlib
+import shutil
+from pathlib import Path
+
+import sandfarm_guest
+from sandfarm_workers.network.namespace import GATEWAY
+from sandfarm_workers.programs import run
+from sandfarm_workers.templates import debian
+from sandfarm_workers.templates.artifacts import Artifacts, Recipe
+
+MOUNT_POINT = "/.sandfarm"
+_PACKAGES = ("python3-minimal", "libpython3-stdlib")
+_LIBRARY = f"lib/{debian.PYTHON}"
+
+
+def _python(root: str | Path) -> list[str]:
+    """Start the interpreter through its own loader: the template's C library may be another, or missing."""
+    return [f"{root}/lib/ld.so", "--library-path", f"{root}/lib", f"{root}/bin/sandfarm-agent", "-ISB", "-Xutf8"]
+
+
+def agent_argv(kind: str) -> list[str]:
+    start = "from sandfarm_guest.main import main; main()"
+    return [*_python(MOUNT_POINT), "-c", start, kind, GATEWAY]
+
+
+def interpreter_recipe(mirror: str) -> Recipe:
+    def build(result: Path, scratch: Path) -> None:
+        source, root = scratch / "debian", scratch / "root"
+        debian.bootstrap(source, _PACKAGES, mirror, configure=False)
+        shutil.copytree(source / "usr" / _LIBRARY, root / _LIBRARY, ignore=shutil.ignore_patterns("sitecustomize.py"))
+        (root / "bin").mkdir()
+        shutil.copy(source / "usr/bin" / debian.PYTHON, root / "bin/sandfarm-agent")
+        for folder in [*source.glob("lib/*-linux-gnu"), *source.glob("usr/lib/*-linux-gnu")]:
+            for library in folder.glob("*.so*"):
+                if not (root / "lib" / library.name).exists():
+                    shutil.copy(library, root / "lib", follow_symlinks=False)
+        (root / "lib/ld.so").symlink_to(next(root.glob("lib/ld-linux-*")).name)
+        _compile(root, root / _LIBRARY)
+        debian.make_image(root, result / debian.IMAGE)
+
+    return Recipe("interpreters", "the agent's interpreter", debian.recipe_inputs(_PACKAGES, revision=1), build)
+
+
+def tools_recipe(artifacts: Artifacts, mirror: str) -> Recipe:
+    interpreter = interpreter_recipe(mirror)
+    sources = {path.name: path.read_bytes() for path in sorted(Path(sandfarm_guest.__file__).parent.glob("*.py"))}
+
+    def build(result: Path, scratch: Path) -> None:
+        root = scratch / "root"
+        debian.unpack_image(artifacts.get(interpreter).folder / debian.IMAGE, root)
+        package = root / _LIBRARY / sandfarm_guest.__name__
+        package.mkdir()
+        for name, text in sources.items():
+            (package / name).write_bytes(text)
+        _compile(root, package)
+        debian.make_image(root, result / debian.IMAGE)
+
+    agent = {name: hashlib.sha256(text).hexdigest() for name, text in sources.items()}
+    return Recipe("tools", "the guest agent's image", {"interpreter": interpreter.key, "agent": agent}, build)
+
+
+def _compile(root: Path, folder: Path) -> None:
+    options = ("-q", "--invalidation-mode", "unchecked-hash", "-s", str(root), "-p", MOUNT_POINT)
+    run(*_python(root), "-m", "compileall", *options, folder)
+    run("chmod", "-R", "u=rwX,go=rX", root)
