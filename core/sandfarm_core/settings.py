@@ -16,7 +16,7 @@ DAY_S = 24 * 3600
 
 Count = Annotated[int, Meta(ge=0)]
 Positive = Annotated[int, Meta(gt=0)]
-Factor = Annotated[float, Meta(gt=0)]
+Factor = Annotated[float, Meta(gt=0, le=1e9)]
 Address = Annotated[str, Meta(pattern=r"^(.+:\d{1,5})?$")]
 
 
@@ -62,6 +62,15 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     firecracker_dir: str = ""
     debian_mirror: str = ""
     time_scale: Factor = 1.0
+    lab_backend: Literal["firecracker", "container"] = "firecracker"
+
+    def __post_init__(self) -> None:
+        for name in ("api_listen", "gateway_listen", "gateway_address"):
+            if getattr(self, name) and split_address(getattr(self, name))[1] > 65535:
+                raise SetupError(f"{variable(name)} has a port above 65535")
+        for name, sizes in {"cpus": self.cpu_sizes, "memory_mib": self.memory_sizes_mib, "disk_mib": self.disk_sizes_mib}.items():
+            if getattr(self, f"default_{name}") > max(sizes):
+                raise SetupError(f"{variable(f'default_{name}')} is above the largest size, {max(sizes)}")
 
     @property
     def state_path(self) -> Path:

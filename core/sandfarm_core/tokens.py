@@ -35,7 +35,7 @@ def _verify(token: str, key: Ed25519PublicKey, audience: str) -> dict[str, Any]:
         return jwt.decode(token, key, algorithms=["EdDSA"], audience=audience, options={"require": ["exp"]})
     except jwt.ExpiredSignatureError:
         raise RequestError("unauthorized", "the token has expired") from None
-    except jwt.PyJWTError:
+    except (jwt.PyJWTError, UnicodeError):
         raise RequestError("unauthorized", "the token is not valid here") from None
 
 

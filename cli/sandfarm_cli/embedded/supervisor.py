@@ -45,14 +45,14 @@ class Role:
         self._env = env
         self._lock = lock
         self._process: subprocess.Popen[bytes] | None = None
-        self._shown_bytes = 0
+        self._started_at_byte = self._shown_bytes = 0
 
     def is_running(self) -> bool:
         return self._process is not None and self._process.poll() is None
 
     def start(self) -> None:
         with self.log.open("ab") as log:
-            self._shown_bytes = log.tell()
+            self._started_at_byte = self._shown_bytes = log.tell()
             self._process = subprocess.Popen(
                 self._argv,
                 env=self._env,
@@ -81,6 +81,9 @@ class Role:
             lines = [line for line in log if line.endswith(b"\n")]
         self._shown_bytes += sum(map(len, lines))
         return [line.decode(errors="replace").strip() for line in lines]
+
+    def log_tail(self) -> str:
+        return tail(self.log.read_bytes()[self._started_at_byte :].replace(b"\r", b""))
 
     def trim_log(self) -> None:
         if self.log.stat().st_size > _MAX_LOG_BYTES:
@@ -127,7 +130,7 @@ class Supervisor:
         while not self._is_ready(started_at):
             for role in self._roles:
                 if not role.is_running():
-                    raise SetupError(f"the {role.name} did not start. From {role.log}:\n{tail(role.log.read_bytes())}")
+                    raise SetupError(f"the {role.name} did not start. From {role.log}:\n{role.log_tail()}")
             if time.time() > started_at + _READY_WITHIN_S:
                 raise SetupError(f"the farm did not become ready; see the logs in {self._state.logs}")
             for line in self._worker.new_log_lines():

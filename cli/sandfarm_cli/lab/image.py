@@ -27,7 +27,7 @@ _PARTS = ("sandfarm", "sandfarm_cli", "sandfarm_core", "sandfarm_guest", "sandfa
 
 # The drives are the system, the code and an empty disk.
 _INIT = """
-mkdir /root
+mkdir -p /root
 mount -t squashfs -o ro /dev/vda /root
 mount -t squashfs -o ro /dev/vdb /root/opt
 mount -t ext4 -o noinit_itable,nobarrier /dev/vdc /root/var
@@ -61,7 +61,8 @@ def _pinned_dependencies() -> list[str]:
 
 
 def system_recipe(mirror: str) -> Recipe:
-    dependencies = _pinned_dependencies()
+    # pip judges markers by the Python that runs it, so it would leave out what only older ones need.
+    dependencies = [*_pinned_dependencies(), "async-timeout", "typing-extensions"]
 
     def build(result: Path, scratch: Path) -> None:
         root, source = scratch / "root", scratch / "kernel"
@@ -80,7 +81,11 @@ def system_recipe(mirror: str) -> Recipe:
         shutil.copy(kernel.boot_image(source), result / BOOT_IMAGE)
         kernel.make_initrd(source, _MODULES, _INIT, result / kernel.INITRD, scratch)
 
-    inputs = debian.recipe_inputs(_PACKAGES, revision=1) | {"pip": dependencies, "modules": _MODULES, "init": _INIT}
+    inputs = debian.recipe_inputs(_PACKAGES, revision=1) | {
+        "pip": dependencies,
+        "modules": _MODULES,
+        "init": kernel.PRELUDE + _INIT,
+    }
     return Recipe("labs", "the lab's system", inputs, build)
 
 

@@ -11,7 +11,6 @@ CPUS, MEMORY_MIB = 2, 4096
 GATEWAY_PORT = 8701
 SYSTEM, CODE, DISK, KERNEL, INITRD = "system.squashfs", "code.squashfs", "disk.ext4", "vmlinuz", "initrd.cpio"
 SHELL_SOCKET, FILES_SOCKET = "shell.sock", "files.sock"
-OBJECTS = "objects"
 
 Address = tuple[str, int]
 
@@ -28,8 +27,9 @@ def missing_virtiofsd_package() -> list[str]:
     return ["qemu-system-common" if is_in_qemu else "virtiofsd"]
 
 
-def virtiofsd_argv() -> list[str]:
-    return [find_virtiofsd() or "virtiofsd", f"--socket-path={FILES_SOCKET}", "-o", f"source={OBJECTS}"]
+def virtiofsd_argv(objects: Path) -> list[str]:
+    source = str(objects.resolve()).replace(",", r"\,")
+    return [find_virtiofsd() or "virtiofsd", f"--socket-path={FILES_SOCKET}", "-o", f"source={source},log_level=warn"]
 
 
 def qemu_argv(gateway: Address, services: dict[Address, Address], shares_objects: bool) -> list[str]:

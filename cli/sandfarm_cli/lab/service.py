@@ -49,8 +49,7 @@ def serve(settings: Settings) -> None:
         _assemble(settings, Cache(host.cache), folder, environment)
         log.info("booting the lab")
         if shares_objects:
-            (folder / qemu.OBJECTS).symlink_to(settings.object_store)
-            file_server = _start(qemu.virtiofsd_argv(), folder, cleanup)
+            file_server = _start(qemu.virtiofsd_argv(Path(settings.object_store)), folder, cleanup)
             while not (folder / qemu.FILES_SOCKET).exists() and file_server.poll() is None:
                 time.sleep(0.02)
         _start(qemu.qemu_argv(split_address(settings.gateway_listen), services, shares_objects), folder, cleanup).wait()
@@ -83,7 +82,7 @@ def _connections(settings: Settings) -> tuple[dict[qemu.Address, qemu.Address], 
         return parts._replace(netloc=f"{credentials}{at}{inner[0]}:{inner[1]}").geturl()
 
     inside = {
-        "backend": "firecracker",
+        "backend": settings.lab_backend,
         "redis_url": forward(settings.redis_url, "redis", 6379, _REDIS),
         "state_dir": image.STATE,
         "firecracker_dir": image.FIRECRACKER,

@@ -65,7 +65,7 @@ def _download(folder: Path) -> None:
             "and name it in SANDFARM_FIRECRACKER_DIR"
         ) from error
     if hashlib.sha256(archive).hexdigest() != _ARCHIVE_SHA256:
-        raise HostError(f"{_ARCHIVE} does not have the expected SHA-256")
+        raise SetupError(f"{_ARCHIVE} does not have the expected SHA-256")
     with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
         for name in PROGRAMS:
             program = tar.extractfile(f"release-{VERSION}-x86_64/{name}-{VERSION}-x86_64")

@@ -57,7 +57,12 @@ class Recipe:
 @dataclass(frozen=True)
 class Artifact:
     folder: Path
-    digest: str  # of the content
+    manifest: Manifest
+
+    @property
+    def digest(self) -> str:
+        """Names the content, where a recipe's key names only the inputs."""
+        return digest_of(self.manifest.files)
 
 
 class Artifacts:
@@ -81,7 +86,7 @@ class Artifacts:
             self._download(key, manifest, folder)
 
         folder = self.cache.folder(key, fill)
-        return Artifact(folder, digest_of(msgspec.json.decode((folder / _MANIFEST).read_bytes(), type=Manifest).files))
+        return Artifact(folder, msgspec.json.decode((folder / _MANIFEST).read_bytes(), type=Manifest))
 
     def _read_manifest(self, key: str) -> Manifest | None:
         try:

@@ -7,8 +7,8 @@ from sandfarm_workers.templates import debian
 from sandfarm_workers.templates.artifacts import Recipe
 
 _PACKAGES = (
-    *("bash", "ca-certificates", "curl", "git", "iproute2", "less", "ncurses-base", "procps", "sudo"),
-    *("python-is-python3", "python3", "python3-pip", "python3-venv"),
+    *("bash", "ca-certificates", "curl", "git", "iproute2", "less", "ncurses-base", "netbase", "procps"),
+    *("sudo", "tzdata", "python-is-python3", "python3", "python3-pip", "python3-venv"),
 )
 _SETUP = """
 useradd --create-home --shell /bin/bash --uid 1000 user

@@ -16,15 +16,16 @@ KERNEL, INITRD = "vmlinux", "initrd.cpio"
 KERNEL_PACKAGES = ("linux-image-cloud-amd64", "busybox-static")
 _MODULES = ("virtio_mmio", "virtio_blk", "virtio_net", "vmw_vsock_virtio_transport", "squashfs", "overlay")
 
-_LOAD_MODULES = """#!/bin/busybox sh
+PRELUDE = """#!/bin/busybox sh
 /bin/busybox --install -s /bin
 mount -t devtmpfs dev /dev
 for module in $(cat /modules/order); do insmod /modules/$module 2> /dev/null; done
 set -e
+trap "reboot -f" EXIT  # A kernel panic would bury the cause under its own report.
 """
 # The drives are the tools, the release and the sandbox's own disk. The kernel passes `max_processes`.
 _INIT = f"""
-mkdir /lower /disk /root
+mkdir -p /lower /disk /root
 mount -t squashfs -o ro /dev/vdb /lower
 mount -t ext4 -o noinit_itable /dev/vdc /disk
 mkdir -p /disk/upper /disk/work
@@ -56,7 +57,7 @@ def kernel_recipe(mirror: str) -> Recipe:
         _extract_elf(boot_image(source), result / KERNEL)
         make_initrd(source, _MODULES, _INIT, result / INITRD, scratch)
 
-    inputs = debian.recipe_inputs(KERNEL_PACKAGES, revision=1) | {"modules": _MODULES, "init": _INIT}
+    inputs = debian.recipe_inputs(KERNEL_PACKAGES, revision=1) | {"modules": _MODULES, "init": PRELUDE + _INIT}
     return Recipe("kernels", "the guest kernel", inputs, build)
 
 
@@ -78,7 +79,7 @@ def make_initrd(source: Path, modules: Sequence[str], script: str, target: Path,
         shutil.copy(file, root / "modules")
     (root / "modules/order").write_text("\n".join(file.name for file in files))
     busybox = shutil.copy(source / "bin/busybox", root / "bin")
-    (root / "init").write_text(_LOAD_MODULES + script)
+    (root / "init").write_text(PRELUDE + script)
     (root / "init").chmod(0o755)
     names = "".join(f"{path.relative_to(root)}\n" for path in sorted(root.rglob("*")))
     target.write_bytes(run(busybox, "cpio", "-o", "-H", "newc", input=names.encode(), cwd=root))

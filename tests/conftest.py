@@ -1,0 +1,151 @@
+import os
+import shutil
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from sandfarm_cli.lab.image import system_recipe
+from sandfarm_core.objects import FolderStore
+from sandfarm_workers.templates.artifacts import Artifacts
+from sandfarm_workers.templates.base import base_recipe
+from sandfarm_workers.templates.cache import Cache
+from sandfarm_workers.templates.kernel import kernel_recipe
+from sandfarm_workers.templates.tools import interpreter_recipe
+from tests.support.fleet import Fleet
+from tests.support.processes import ROOT
+from tests.support.services import S3Server
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
+settings.load_profile("seeded")
+
+# The farms that the contract suite runs on. The last is runc on a cgroup v2 host, which the lab provides.
+FARMS = ["container_farm", "lab_farm", pytest.param("cgroup2_farm", marks=pytest.mark.full)]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="also run the heavy cases")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--full"):
+        heavy = [item for item in items if item.get_closest_marker("full")]
+        config.hook.pytest_deselected(items=heavy)
+        items[:] = [item for item in items if item not in heavy]
+
+    def lab_of(item):
+        names = [*item.fixturenames, getattr(item, "callspec", None) and item.callspec.params.get("farm")]
+        return ("cgroup2_farm" in names, "lab_farm" in names)
+
+    items.sort(key=lab_of)  # An emulator slows everything down, so those boot last.
+
+
+def keep_only_logs(folder):
+    for large in [path for path in folder.iterdir() if path.is_dir()]:
+        shutil.rmtree(large)
+
+
+@pytest.fixture(scope="session")
+def workspace(tmp_path_factory):
+    """Makes folders that are removed at the end, since a farm's state is too large to keep."""
+    assert os.geteuid() == 0, "these tests need root; scripts/test runs them with sudo"
+    made = []
+
+    def make(name):
+        made.append(tmp_path_factory.mktemp(name))
+        return made[-1]
+
+    yield make
+    for folder in made:
+        keep_only_logs(folder)
+
+
+@pytest.fixture(scope="session")
+def prebuilt(workspace):
+    """Makes a folder store that holds what is slow to build. The builds are kept from run to run."""
+    kept = ROOT / ".cache" / "objects"
+    artifacts = Artifacts(FolderStore(kept), Cache(workspace("builder") / "cache"), print)
+
+    def make(for_lab=False):
+        recipes = [interpreter_recipe, base_recipe, *([kernel_recipe, system_recipe] if for_lab else [])]
+        folder = workspace("objects") / "objects"
+        for recipe in (make_recipe("") for make_recipe in recipes):
+            manifest = artifacts.get(recipe).manifest
+            for key in [
+                f"artifacts/{recipe.key}/manifest.json",
+                *(f"blobs/{f.sha256}" for f in manifest.files.values()),
+            ]:
+                FolderStore(folder).upload(key, kept / key)
+        return folder
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def s3(workspace):
+    server = S3Server(workspace("s3"))
+    yield server
+    server.stop()
+
+
+@pytest.fixture(scope="session")
+def container_farm(workspace, prebuilt, s3):
+    bucket = s3.new_bucket("containers", copy_of=prebuilt())
+    with Fleet(workspace("containers"), max_processes=256, **bucket) as fleet:
+        fleet.worker = fleet.start().add_worker("plain", host_cpus=4, host_memory_mib=16384)
+        fleet.isolation, fleet.slowness = "container", 1
+        yield fleet
+
+
+@pytest.fixture(scope="session")
+def lab_farm(workspace, prebuilt, s3):
+    bucket = s3.new_bucket("lab", copy_of=prebuilt(for_lab=True))
+    with Fleet(workspace("lab"), max_processes=256, host_timeout_s=300, **bucket) as fleet:
+        fleet.worker = fleet.start().add_worker("emulated", "lab", host_memory_mib=3072)
+        fleet.isolation, fleet.slowness = "microvm", 10
+        yield fleet
+
+
+@pytest.fixture(scope="session")
+def cgroup2_farm(workspace, prebuilt):
+    with Fleet(workspace("cgroup2"), max_processes=256, object_store=prebuilt(for_lab=True)) as fleet:
+        fleet.worker = fleet.start().add_worker("emulated", "lab", lab_backend="container", host_memory_mib=3072)
+        fleet.isolation, fleet.slowness = "container", 10
+        yield fleet
+
+
+@pytest.fixture(params=FARMS)
+def farm(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def sandbox(farm):
+    with farm.client.create("base") as created:
+        yield created
+
+
+@pytest.fixture
+def box(container_farm):
+    """A sandbox for tests that do not depend on the back end."""
+    with container_farm.client.create("base") as created:
+        yield created
+
+
+@pytest.fixture(scope="session")
+def folder_store(prebuilt):
+    return prebuilt()
+
+
+@pytest.fixture
+def own_fleet(workspace, folder_store):
+    """Starts fleets without workers, for a test to break."""
+    fleets = []
+
+    def start(**settings):
+        fleets.append(Fleet(workspace("fleet"), **{"object_store": folder_store, "api_processes": 1, **settings}))
+        return fleets[-1].start()
+
+    yield start
+    for fleet in fleets:
+        fleet.close()
+        keep_only_logs(fleet.folder)

@@ -1,0 +1,45 @@
+"""What only the container back end has to take care of."""
+
+import pytest
+
+from sandfarm_workers.backends.oci import FIRST_ID
+
+
+def test_root_in_a_container_is_nobody_special_on_the_host(box):
+    assert box.run("cat /proc/self/uid_map").stdout.split() == ["0", str(FIRST_ID), "65536"]
+    assert "Seccomp:\t2" in box.run("cat /proc/self/status", user="root").stdout
+
+
+@pytest.mark.parametrize(
+    "attempt",
+    [
+        "unshare --user true",
+        "ip link set eth0 down",
+        "mknod /tmp/disk b 7 0",
+        "mount -t ext4 /dev/null /mnt",
+        "date --set @$(date +%s)",
+        "dmesg",
+        "echo max > /sys/fs/cgroup/cgroup.max.descendants",
+        "python3 -c 'import socket; socket.socket(socket.AF_VSOCK)'",
+        "python3 -c 'import socket; socket.socket(socket.AF_PACKET, socket.SOCK_RAW)'",
+        "python3 -c 'import socket; socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, 12)'",
+    ],
+)
+def test_root_in_a_container_is_denied_the_hosts_kernel(box, attempt):
+    result = box.run(attempt, user="root")
+
+    assert result.exit_code not in (0, 127), result.stderr
+    assert any(cause in result.stderr.lower() for cause in ("not implemented", "not permitted", "permission denied"))
+
+
+def test_ordinary_programs_work_under_the_filter(box):
+    program = """
+import asyncio, multiprocessing, pty, socket, sqlite3, ssl, threading
+with multiprocessing.Pool(2) as pool:
+    print(pool.map(abs, [-1, -2]), asyncio.run(asyncio.to_thread(sum, [1, 2])), len(pty.openpty()))
+socket.create_server(("127.0.0.1", 80)).close()
+"""
+    assert box.run(["python3", "-c", program]).stdout == "[1, 2] 3 2\n"
+    work = "git init -q . && python3 -m venv --without-pip env && curl -s file:///etc/hostname && mv /opt /opt2"
+    assert box.run(work, user="root").stdout == "sandbox\n"
+    assert box.run("test -d /opt2").exit_code == 0

@@ -1,0 +1,116 @@
+"""Random calls in random order, from users, workers and the scheduler."""
+
+from contextlib import suppress
+from itertools import pairwise
+
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import Bundle, RuleBasedStateMachine, invariant, multiple, rule, run_state_machine_as_test
+
+from sandfarm_core.errors import RequestError
+from sandfarm_core.records import Operation
+from sandfarm_core.states import OPERATION_MOVES, SANDBOX_MOVES, EndReason
+from tests.support.simulation import Simulation
+
+hosts = st.sampled_from(["one", "two"])
+
+
+class Lifecycle(RuleBasedStateMachine):
+    sandboxes, claims = Bundle("sandboxes"), Bundle("claims")
+
+    def __init__(self, redis_server):
+        super().__init__()
+        self.world, self.made = Simulation(redis_server), []
+        self.world.heartbeat("one")
+
+    @rule(target=sandboxes, project=st.sampled_from("ab"), memory_mib=st.sampled_from([256, 512, 1024]))
+    def create(self, project, memory_mib):
+        self.made.append(self.world.submit(project, memory_mib))
+        return self.made[-1]
+
+    @rule(sandbox=sandboxes)
+    def delete(self, sandbox):
+        assert self.world.stop(sandbox).sandbox.end_reason
+
+    @rule(sandbox=sandboxes)
+    def cancel(self, sandbox):
+        with suppress(RequestError):
+            self.world.store.operations.cancel(sandbox.project, sandbox.operation_id)
+
+    @rule(sandbox=sandboxes)
+    def extend(self, sandbox):
+        with suppress(RequestError):
+            self.world.store.sandboxes.extend(sandbox.project, sandbox.id, 100)
+
+    @rule(target=claims, sandbox=sandboxes, lease_lapsed=st.booleans(), at_once=st.booleans())
+    def claim(self, sandbox, lease_lapsed, at_once):
+        if lease_lapsed:
+            self.world.lapse_lease(self.world.now(sandbox).operation_id)
+        claim = self.world.now(sandbox).host and self.world.claim(sandbox)
+        if claim and at_once:
+            assert self.world.complete(claim)
+        return claim or multiple()
+
+    @rule(claim=claims, succeeds=st.booleans())
+    def finish(self, claim, succeeds):
+        if succeeds:
+            self.world.complete(claim)
+        else:
+            self.world.store.sandboxes.mark_ended(claim.sandbox, EndReason.START_FAILED, "it failed")
+
+    @rule(sandbox=sandboxes)
+    def pass_deadline(self, sandbox):
+        self.world.pass_deadline(sandbox)
+        self.world.upkeep.expire_overdue()
+
+    @rule()
+    def schedule(self):
+        self.world.upkeep.admit_queued()
+        self.world.upkeep.redispatch_stalled()
+
+    @rule(host=hosts, is_lost=st.booleans())
+    def change_host(self, host, is_lost):
+        if is_lost:
+            self.world.store.hosts.remove(host, "it was lost")
+        else:
+            self.world.heartbeat(host)
+
+    @invariant()
+    def reservations_are_exactly_those_of_placed_sandboxes(self):
+        placed = [s for s in map(self.world.now, self.made) if s.state in ("starting", "running", "stopping")]
+        for host in self.world.store.hosts.all():
+            here = [sandbox.shape for sandbox in placed if sandbox.host == host.id]
+            assert host.reserved_memory_mib == sum(shape.memory_mib for shape in here) <= host.memory_capacity_mib
+            assert host.reserved_cpus == len(here) == len(self.world.store.sandboxes.on_host(host.id))
+
+    @invariant()
+    def nothing_can_be_left_waiting_for_ever(self):
+        for sandbox in map(self.world.now, self.made):
+            has_deadline = self.world.redis.zscore("sf:deadlines", sandbox.id) is not None
+            is_watched = self.world.redis.zscore("sf:due", sandbox.operation_id) is not None
+            assert has_deadline == (sandbox.state in ("queued", "starting", "running"))
+            assert is_watched == (sandbox.state in ("starting", "stopping"))
+            assert self.world.operation(sandbox).state.is_final == (sandbox.state in ("running", "ended"))
+
+    def teardown(self):
+        for sandbox in self.made:
+            self.world.stop(sandbox)
+        for host in ("one", "two"):
+            self.world.store.hosts.remove(host, "the test is over")
+        for project in "ab":
+            self.check_history(self.world.store.events.of_project(project, 0))
+        while self.world.upkeep.forget_ended(retention_s=0):
+            pass
+        assert {key.rpartition(b":")[2] for key in self.world.redis.keys("sf:*")} <= {b"seq", b"events"}
+
+    def check_history(self, events):
+        assert [event.seq for event in events] == list(range(1, len(events) + 1))
+        for record_id in {event.id for event in events}:
+            for before, after in pairwise(event for event in events if event.id == record_id):
+                moves = OPERATION_MOVES if isinstance(before, Operation) else SANDBOX_MOVES
+                assert after.state in (before.state, *moves[before.state])
+                assert getattr(before, "end_reason", None) in (None, getattr(after, "end_reason", None))
+
+
+def test_no_order_of_calls_breaks_a_rule_or_leaks_a_key(redis_server):
+    run_state_machine_as_test(lambda: Lifecycle(redis_server), settings=settings(max_examples=100, stateful_step_count=40))

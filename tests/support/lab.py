@@ -1,0 +1,25 @@
+"""The root shell of an emulated host."""
+
+import os
+import socket
+
+from sandfarm_cli.lab.qemu import SHELL_SOCKET
+from sandfarm_workers.linux import short_path
+
+
+class LabShell:
+    def __init__(self, folder):
+        self._path = folder / SHELL_SOCKET
+
+    def __call__(self, script):
+        marker = os.urandom(8).hex().encode()
+        with socket.socket(socket.AF_UNIX) as serial, short_path(self._path) as path:
+            serial.settimeout(300)
+            serial.connect(path)
+            serial.sendall(b"(%s\n) < /dev/null 2> /dev/null; echo %s\n" % (script.encode(), marker))
+            output = b""
+            while not output.endswith(marker + b"\n"):
+                data = serial.recv(4096)
+                assert data, "the lab has stopped"
+                output += data
+        return output.removesuffix(marker + b"\n").decode().strip()

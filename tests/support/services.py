@@ -1,0 +1,88 @@
+"""Redis and an S3 server, on loopback."""
+
+import shutil
+import socket
+
+import boto3
+import botocore.exceptions
+import redis
+
+from sandfarm_cli.embedded.supervisor import free_port
+from tests.support.processes import Service, clean_environment
+
+S3_CREDENTIALS = {
+    "AWS_ACCESS_KEY_ID": "sandfarm-test",
+    "AWS_SECRET_ACCESS_KEY": "sandfarm-test-secret",
+    "AWS_DEFAULT_REGION": "us-east-1",
+}
+
+
+def accepts_connections(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+class RedisServer(Service):
+    def __init__(self, folder):
+        self.port = free_port()
+        self.url = f"redis://:test-password@127.0.0.1:{self.port}/0"
+        options = {"bind": "127.0.0.1", "port": self.port, "requirepass": "test-password", "dir": folder}
+        options |= {"appendonly": "yes", "save": ""}
+        argv = ["redis-server", *(word for name, value in options.items() for word in (f"--{name}", value))]
+        super().__init__(argv, folder / "redis.log")
+
+    def start(self):
+        super().start()
+        self.client = redis.Redis.from_url(self.url)
+        self.wait_until(self._answers)
+
+    def _answers(self):
+        try:
+            return self.client.ping()
+        except redis.RedisError:
+            return False
+
+
+class S3Server(Service):
+    def __init__(self, folder):
+        port = free_port()
+        self.endpoint = f"http://127.0.0.1:{port}"
+        if shutil.which("minio"):
+            argv = ["minio", "server", "--quiet", "--address", f"127.0.0.1:{port}", folder / "data"]
+        else:
+            assert shutil.which("moto_server"), "there is no S3 server on the PATH; scripts/test installs one"
+            argv = ["moto_server", "--host", "127.0.0.1", "--port", port]
+        env = clean_environment(
+            HOME=folder,
+            MINIO_ROOT_USER=S3_CREDENTIALS["AWS_ACCESS_KEY_ID"],
+            MINIO_ROOT_PASSWORD=S3_CREDENTIALS["AWS_SECRET_ACCESS_KEY"],
+            MINIO_BROWSER="off",
+            MINIO_UPDATE="off",
+        )
+        super().__init__(argv, folder / "s3.log", env)
+        self.client = boto3.client(
+            "s3",
+            endpoint_url=self.endpoint,
+            aws_access_key_id=S3_CREDENTIALS["AWS_ACCESS_KEY_ID"],
+            aws_secret_access_key=S3_CREDENTIALS["AWS_SECRET_ACCESS_KEY"],
+            region_name="us-east-1",
+        )
+        self.wait_until(lambda: accepts_connections(port) and self._answers())
+
+    def _answers(self):
+        try:
+            return self.client.list_buckets()
+        except botocore.exceptions.ClientError:
+            return False
+
+    def new_bucket(self, name, copy_of=None):
+        """Make a bucket, with the objects of a folder store in it. Returns the settings that name it."""
+        self.client.create_bucket(Bucket=name)
+        for path in copy_of.rglob("*") if copy_of else []:
+            if path.is_file():
+                self.client.upload_file(str(path), name, f"farm/{path.relative_to(copy_of)}")
+        return {"object_store": f"s3://{name}/farm", "s3_endpoint": self.endpoint}
+
+    def keys(self, bucket, prefix):
+        listing = self.client.list_objects_v2(Bucket=bucket, Prefix=f"farm/{prefix}")
+        return [item["Key"] for item in listing.get("Contents", [])]

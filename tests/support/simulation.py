@@ -1,0 +1,63 @@
+"""The real store and scheduler on a real Redis, with hosts that exist only as records."""
+
+import json
+
+from sandfarm_core.dispatch import Dispatcher
+from sandfarm_core.records import HostOffer, Shape, Template
+from sandfarm_core.settings import Settings
+from sandfarm_core.states import EndReason, Isolation, OperationKind
+from sandfarm_core.store import Store
+from sandfarm_scheduler.placement import Placement, SandboxOrder
+from sandfarm_scheduler.upkeep import Upkeep
+
+
+class Simulation:
+    def __init__(self, redis_server):
+        self.redis = redis_server.client
+        self.redis.flushall()
+        self.settings = Settings(redis_url=redis_server.url)
+        self.store = Store(self.settings)
+        self.placement = Placement(self.store)
+        self.upkeep = Upkeep(self.store, Dispatcher(self.settings))
+
+    def heartbeat(self, host_id="host", memory_mib=1024, cpus=4, isolation=Isolation.CONTAINER, operations=()):
+        sizes = {"cpus": cpus, "cpu_capacity": cpus, "memory_mib": memory_mib, "memory_capacity_mib": memory_mib}
+        self.store.hosts.heartbeat(HostOffer(id=host_id, isolation=isolation, gateway="", **sizes), list(operations))
+
+    def submit(self, project="p", memory_mib=512, cpus=1, **options):
+        template, shape = Template(name="base", release="r"), Shape(cpus, memory_mib, 1024)
+        order = SandboxOrder(project=project, template=template, shape=shape, lifetime_s=300, **options)
+        return self.placement.submit(order, queue_timeout_s=300).sandbox
+
+    def now(self, sandbox):
+        return self.store.sandboxes.get(sandbox.project, sandbox.id)
+
+    def operation(self, sandbox):
+        return self.store.operations.get(sandbox.project, self.now(sandbox).operation_id)
+
+    def claim(self, sandbox):
+        sandbox = self.now(sandbox)
+        return self.store.operations.claim(sandbox.operation_id, sandbox.host, "working")
+
+    def complete(self, claim):
+        if claim.operation.kind is OperationKind.CREATE_SANDBOX:
+            return self.store.sandboxes.mark_running(claim)
+        return self.store.sandboxes.mark_ended(claim.sandbox)
+
+    def stop(self, sandbox):
+        return self.store.sandboxes.stop(sandbox.project, sandbox.id, EndReason.DELETED, "it was deleted")
+
+    def delete(self, sandbox):
+        self.stop(sandbox)
+        self.complete(self.claim(sandbox))
+
+    def pass_deadline(self, sandbox):
+        self.redis.zadd("sf:deadlines", {sandbox.id: 0}, xx=True)
+
+    def lapse_lease(self, operation_id):
+        self.redis.delete(f"sf:lease:{operation_id}")
+        self.redis.zadd("sf:due", {operation_id: 0}, xx=True)
+
+    def age_heartbeat(self, host_id, seconds):
+        host = json.loads(self.redis.hget("sf:hosts", host_id))
+        self.redis.hset("sf:hosts", host_id, json.dumps(host | {"seen_at": host["seen_at"] - seconds * 1000}))

@@ -1,0 +1,31 @@
+import builtins
+
+import pytest
+
+from sandfarm_cli import host_access
+from sandfarm_core.errors import SetupError
+from sandfarm_workers import preflight
+
+
+def test_kvm_is_not_even_opened_without_the_cpu_flag(monkeypatch):
+    monkeypatch.setattr(preflight, "cpu_info", lambda: {"flags": "fpu sse2 hypervisor"})
+    monkeypatch.setattr(preflight.platform, "machine", lambda: "x86_64")
+    with monkeypatch.context() as guarded:
+        guarded.setattr(builtins, "open", lambda path, *_, **__: pytest.fail(f"opened {path}"))
+        problem = preflight.kvm_problem()
+
+    assert "no vmx or svm flag" in problem
+
+
+def test_another_system_is_told_what_to_do_instead(monkeypatch):
+    monkeypatch.setattr(host_access.platform, "system", lambda: "Darwin")
+
+    with pytest.raises(SetupError, match=r"needs Linux, and this is Darwin.*SANDFARM_URL"):
+        host_access.become_root("to test")
+
+
+def test_every_problem_comes_with_its_remedy():
+    missing = preflight.missing_packages({"sh": "dash", "no-such-program": "some-package"})
+
+    with pytest.raises(SetupError, match=r"missing: some-package\n.*apt-get install some-package"):
+        preflight.require([preflight.package_check(missing)])

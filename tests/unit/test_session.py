@@ -1,0 +1,60 @@
+"""The client's stream state against a model of the agent, over a connection that breaks at random."""
+
+import json
+import random
+import struct
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from sandfarm import session as session_module
+from sandfarm.session import Session
+from sandfarm_guest import protocol
+
+
+def test_the_client_and_the_agent_agree_on_the_window():
+    assert session_module.WINDOW_BYTES == protocol.WINDOW_BYTES
+
+
+@settings(max_examples=40)
+@given(st.integers(), st.integers(0, 3_000_000))
+def test_input_arrives_once_and_in_order_across_reconnects(seed, size):
+    chance = random.Random(seed)
+    data, session = chance.randbytes(size), Session()
+    start = session.start_call("sb", "cat", {}, data, keep_stdin_open=False, inline=False).json
+    received = bytearray(data[: 256 << 10])
+    is_closed, in_flight, consumed = not start["keep_stdin_open"], [], 0
+
+    for _ in range(10_000):
+        if is_closed:
+            break
+        if not session.is_attached or chance.random() < 0.1:
+            in_flight, consumed = [], len(received)
+            session.receive(json.dumps({"type": "attached", "pid": 1, "stdin_offset": len(received)}))
+        in_flight += session.outgoing()
+        if in_flight and chance.random() < 0.7:
+            message = in_flight.pop(0)
+            is_closed = isinstance(message, str)
+            if not is_closed:
+                assert struct.unpack_from(">BQ", message) == (0, len(received))
+                received += message[9:]
+                assert len(received) - consumed <= protocol.WINDOW_BYTES
+        else:
+            consumed = chance.randint(consumed, len(received))
+            session.receive(json.dumps({"type": "stdin_ack", "offset": consumed}))
+
+    assert is_closed
+    assert received == data
+
+
+@given(st.lists(st.binary(min_size=1, max_size=5) | st.text(min_size=1).map(str.encode)), st.integers(1, 4))
+def test_streamed_text_equals_the_whole_output_decoded(parts, piece_size):
+    data, session = b"".join(parts), Session()
+    for offset in range(0, len(data), piece_size):
+        session.receive(struct.pack(">BQ", 1, offset) + data[offset : offset + piece_size])
+    session.receive('{"type": "exit"}')
+
+    outputs = list(iter(session.take_output, None))
+
+    assert b"".join(output.data for output in outputs) == data
+    assert "".join(output.text for output in outputs) == data.decode(errors="replace")
