@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import httpx
+
 from sandfarm.errors import SandfarmError
 
 CONNECTION_FILE = "connection.json"
@@ -42,6 +44,10 @@ def find_farm(url: str | None, api_key: str | None) -> Connection:
         url, api_key = local.url, api_key or local.api_key
     if not url.startswith(("http://", "https://")):
         raise SandfarmError(f"the farm's URL must begin with http:// or https://, not {url!r}", "not_configured")
+    try:
+        httpx.URL(url)
+    except httpx.InvalidURL as error:
+        raise SandfarmError(f"{url!r} is not a valid URL: {error}", "not_configured") from None
     # The embedded farm's key is never sent to a URL that was given.
     if not (api_key and api_key.isascii() and api_key.isprintable()):
         raise SandfarmError(f"set SANDFARM_API_KEY to a key of the farm at {url}", "not_configured")

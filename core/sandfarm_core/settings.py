@@ -68,7 +68,11 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         for name in ("api_listen", "gateway_listen", "gateway_address"):
             if getattr(self, name) and split_address(getattr(self, name))[1] > 65535:
                 raise SetupError(f"{variable(name)} has a port above 65535")
-        for name, sizes in {"cpus": self.cpu_sizes, "memory_mib": self.memory_sizes_mib, "disk_mib": self.disk_sizes_mib}.items():
+        for name, sizes in {
+            "cpus": self.cpu_sizes,
+            "memory_mib": self.memory_sizes_mib,
+            "disk_mib": self.disk_sizes_mib,
+        }.items():
             if getattr(self, f"default_{name}") > max(sizes):
                 raise SetupError(f"{variable(f'default_{name}')} is above the largest size, {max(sizes)}")
 

@@ -16,7 +16,7 @@ def test_root_in_a_container_is_nobody_special_on_the_host(box):
         "unshare --user true",
         "ip link set eth0 down",
         "mknod /tmp/disk b 7 0",
-        "mount -t ext4 /dev/null /mnt",
+        "mount -t sysfs sys /mnt",
         "date --set @$(date +%s)",
         "dmesg",
         "echo max > /sys/fs/cgroup/cgroup.max.descendants",

@@ -94,7 +94,9 @@ def test_a_page_examines_a_bounded_number_of_records(world):
         world.submit()
 
     first = world.store.sandboxes.page("p", lambda sandbox: bool(sandbox.labels), 10, None, only_open=True)
-    second = world.store.sandboxes.page("p", lambda sandbox: bool(sandbox.labels), 10, first.next_cursor, only_open=True)
+    second = world.store.sandboxes.page(
+        "p", lambda sandbox: bool(sandbox.labels), 10, first.next_cursor, only_open=True
+    )
 
     assert first.data == []
     assert ([sandbox.id for sandbox in second.data], second.next_cursor) == ([oldest.id], None)

@@ -113,4 +113,6 @@ class Lifecycle(RuleBasedStateMachine):
 
 
 def test_no_order_of_calls_breaks_a_rule_or_leaks_a_key(redis_server):
-    run_state_machine_as_test(lambda: Lifecycle(redis_server), settings=settings(max_examples=100, stateful_step_count=40))
+    run_state_machine_as_test(
+        lambda: Lifecycle(redis_server), settings=settings(max_examples=100, stateful_step_count=40)
+    )

@@ -79,7 +79,10 @@ class ProcessSchema(Schema):
 
 
 def _stdin(body: dict[str, Any]) -> bytes:
-    return bytes(body.get("stdin_base64") or body.get("stdin", "").encode(errors="replace"))
+    try:
+        return bytes(body.get("stdin_base64") or body.get("stdin", "").encode())
+    except UnicodeEncodeError:
+        raise ValidationError("Must be valid Unicode.", "stdin") from None
 
 
 def _session(call: Call, sandbox_id: str, session_id: str) -> dict[str, Any]:

@@ -18,7 +18,7 @@ SHARED_OBJECTS, STATE = "/var/objects", "/var/sandfarm"
 FIRECRACKER = "/opt/firecracker"
 
 # runc is for trying the container back end on cgroup v2.
-_PACKAGES = ("busybox", "e2fsprogs", "iproute2", "nftables", "procps", "python3", "runc", "squashfs-tools")
+_PACKAGES = ("busybox", "e2fsprogs", "iproute2", "mount", "nftables", "procps", "python3", "runc", "squashfs-tools")
 _MODULES = (
     *("virtio_pci", "virtio_blk", "virtio_net", "virtiofs", "squashfs", "overlay", "loop"),
     *("kvm_amd", "tun", "veth", "nf_tables", "crc32c_generic"),
@@ -46,7 +46,7 @@ exec switch_root /root /bin/sh /opt/init
 _SUPERVISE = f"""
 . /opt/environment
 if [ "$SANDFARM_OBJECT_STORE" = {SHARED_OBJECTS} ]; then
-    mkdir {SHARED_OBJECTS} && mount -t virtiofs objects {SHARED_OBJECTS}
+    mkdir {SHARED_OBJECTS} && mount -t virtiofs objects {SHARED_OBJECTS} || busybox poweroff -f
 fi
 while :; do (stty raw -echo; cat | sh) < /dev/ttyS1 > /dev/ttyS1 2>&1; done &
 while python3 -m sandfarm_cli serve worker || [ $? -gt 128 ]; do sleep 1; done

@@ -7,7 +7,7 @@ from sandfarm_workers.templates import debian
 from sandfarm_workers.templates.artifacts import Recipe
 
 _PACKAGES = (
-    *("bash", "ca-certificates", "curl", "git", "iproute2", "less", "ncurses-base", "netbase", "procps"),
+    *("bash", "ca-certificates", "curl", "git", "iproute2", "less", "mount", "ncurses-base", "netbase", "procps"),
     *("sudo", "tzdata", "python-is-python3", "python3", "python3-pip", "python3-venv"),
 )
 _SETUP = """

@@ -1,0 +1,78 @@
+import json
+from itertools import islice
+
+from sandfarm import Operation
+
+
+def blocks(response):
+    """The blocks of an event stream, as dictionaries. A comment has the key ""."""
+    block = {}
+    for line in response.iter_lines():
+        if line:
+            name, _, value = line.partition(": ")
+            block[name] = value
+        else:
+            yield block
+            block = {}
+
+
+def events(response):
+    return (block for block in blocks(response) if "event" in block)
+
+
+def test_an_operations_events_are_replayed_from_any_point(http, mine):
+    path = f"/v1/operations/{mine.info.operation_id}/events"
+
+    whole = http.get(path)
+    everything = list(events(whole))
+    resumed = list(events(http.get(path, headers={"Last-Event-ID": everything[1]["id"]})))
+    past_the_end = http.get(path, headers={"Last-Event-ID": everything[-1]["id"]})
+
+    states = [json.loads(event["data"])["state"] for event in everything]
+    assert (states[0], states[-2:]) == ("queued", ["running", "succeeded"])
+    assert resumed == everything[2:]
+    assert past_the_end.status_code == 204
+    assert whole.headers["Content-Type"].startswith("text/event-stream")
+
+
+def test_an_operation_whose_log_has_expired_still_gives_its_outcome(container_farm, client, mine):
+    container_farm.redis.client.delete(f"sf:operation-log:{mine.info.operation_id}")
+
+    assert [operation.state for operation in client.operations.follow(mine.info.operation_id)] == ["succeeded"]
+
+
+def test_a_projects_stream_is_live_private_and_has_heartbeats(container_farm, http, client):
+    with http.stream("GET", "/v1/events") as response:
+        stream = blocks(response)
+        assert {"": "heartbeat"} in islice(stream, 3)
+        container_farm.client.create().delete()
+        sandbox = client.create(labels={"note": "line\n\nevent: forged"})
+        sandbox.delete()
+
+        records = (json.loads(block["data"]) for block in stream if block.get("event") == "sandbox")
+        seen = [(record["id"], record["state"]) for record in islice(records, 5)]
+
+    assert seen == [(sandbox.id, state) for state in ("queued", "starting", "running", "stopping", "ended")]
+
+
+def test_a_projects_stream_resumes_and_admits_what_it_has_lost(container_farm, client, key, mine):
+    first, second, third = islice(client.events(after=0), 3)
+    assert [first.id, second.id, third.id] == [1, 2, 3]
+    assert isinstance(first.record, Operation)
+    assert next(client.events(after=2)) == third
+
+    project = container_farm.store.api_keys.find(key).project
+    container_farm.redis.client.xtrim(f"sf:project:{project}:events", minid="3-0", approximate=False)
+
+    gap, after_it = islice(client.events(after=0), 2)
+    assert (gap.record, after_it) == (None, third)
+
+
+def test_many_streams_share_one_subscription_per_process(container_farm, http):
+    streams = [http.send(http.build_request("GET", "/v1/events"), stream=True) for _ in range(40)]
+    try:
+        assert {stream.status_code for stream in streams} == {200}
+        assert container_farm.redis.client.pubsub_numsub("sf:0:changes") == [(b"sf:0:changes", 2)]
+    finally:
+        for stream in streams:
+            stream.close()

@@ -1,0 +1,170 @@
+"""`sandfarm up` and `sandfarm down`, also from an installation outside the checkout."""
+
+import json
+import os
+import signal
+import socket
+import stat
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from sandfarm_core.settings import Settings
+from sandfarm_workers.machines import HostFolder
+from tests.support.fleet import leftovers, read_or_empty
+from tests.support.processes import ROOT, SANDFARM, clean_environment, eventually
+
+
+class Embedded:
+    def __init__(self, folder, objects):
+        self.folder, self.program = folder, SANDFARM
+        # Long, and with characters that mount options and socket addresses dislike.
+        self.state = folder / ("state, of: a farm " + "x" * 80)
+        self.host = HostFolder(Settings(state_dir=str(self.state)))
+        self.env = clean_environment(SANDFARM_STATE_DIR=self.state, SANDFARM_OBJECT_STORE=objects)
+
+    def __call__(self, *arguments, check=True):
+        options = {"env": self.env, "cwd": self.folder, "stdin": subprocess.DEVNULL, "timeout": 800}
+        done = subprocess.run([*self.program, *arguments], capture_output=True, text=True, **options)
+        assert not check or done.returncode == 0, done.stderr
+        return done
+
+    def up(self, backend="container"):
+        return self("up", "--detach", "--port", "0", "--backend", backend)
+
+    def processes(self):
+        """Those that have the state folder in their environment, their arguments or their working folder."""
+        found = {}
+        for process in Path("/proc").glob("[0-9]*"):
+            described = read_or_empty(process / "environ") + read_or_empty(process / "cmdline")
+            if str(self.state) in described + os.path.realpath(process / "cwd"):
+                found[int(process.name)] = read_or_empty(process / "cmdline")
+        return found
+
+    def traces(self):
+        cgroups = [
+            *Path("/sys/fs/cgroup").glob(self.host.cgroup.name),
+            *Path("/sys/fs/cgroup").glob(f"*/{self.host.cgroup.name}"),
+        ]
+        mounts = [line for line in Path("/proc/self/mountinfo").read_text().splitlines() if str(self.folder) in line]
+        return [*self.processes().values(), *leftovers(self.host), *cgroups, *mounts]
+
+
+@pytest.fixture
+def sandfarm(workspace, folder_store):
+    embedded = Embedded(workspace("embedded"), folder_store)
+    yield embedded
+    embedded.program = SANDFARM
+    embedded("down")
+
+
+def test_down_leaves_nothing_running_and_up_finds_the_records_again(sandfarm):
+    assert "share this machine's kernel" in sandfarm.up().stderr
+    variables = sandfarm("env", "--json").stdout
+    sandbox_id = sandfarm("sandbox", "create").stdout.strip()
+    sandfarm("sandbox", "exec", sandbox_id, "--", "sleep 600 &")
+    traces = " ".join(map(str, sandfarm.traces()))
+    assert all(kind in traces for kind in ("redis-server", "gunicorn", "/sys/fs/cgroup/", "/sys/block/loop", "nsfs"))
+    assert stat.S_IMODE(sandfarm.state.stat().st_mode) & 0o067 == 0
+    assert "already running" in sandfarm("up", "--detach").stderr
+
+    sandfarm("down")
+
+    assert sandfarm.traces() == []
+    assert "sandfarm up" in sandfarm("env", check=False).stderr
+    sandfarm.up()
+    assert json.loads(variables)["SANDFARM_API_KEY"] in sandfarm("env").stdout
+    assert (
+        json.loads(sandfarm("sandbox", "get", sandbox_id, "--json").stdout)["end_message"] == "the farm was shut down"
+    )
+
+
+def test_a_role_that_dies_is_started_again_and_down_cleans_up_after_a_killed_supervisor(sandfarm):
+    sandfarm.up()
+    sandbox_id = sandfarm("sandbox", "create").stdout.strip()
+
+    def pid_of(words):
+        (pid,) = [pid for pid, line in sandfarm.processes().items() if words in line]
+        return pid
+
+    os.kill(pid_of("serve\0worker"), signal.SIGKILL)
+    eventually(lambda: (sandfarm.state / "logs/worker.log").read_text().count("worker ready") == 2)
+    assert sandfarm("sandbox", "exec", sandbox_id, "--", "echo", "alive").stdout == "alive\n"
+
+    os.kill(pid_of("up\0--detach"), signal.SIGKILL)
+    sandfarm("down")
+
+    assert sandfarm.traces() == []
+
+
+def test_in_the_foreground_ctrl_c_takes_the_farm_down(sandfarm):
+    argv = [*SANDFARM, "up", "--port", "0", "--backend", "container"]
+    with subprocess.Popen(argv, env=sandfarm.env, stderr=subprocess.PIPE, text=True) as farm:
+        assert any("the farm is ready" in line for line in farm.stderr)
+        farm.send_signal(signal.SIGINT)
+
+        assert farm.wait(120) == 0
+    assert sandfarm.traces() == []
+
+
+def test_a_host_with_only_cgroup_v1_works(sandfarm):
+    if not os.path.ismount("/sys/fs/cgroup/unified"):
+        pytest.skip("only a hybrid host can pass for one with cgroup v1 alone")
+    script = """
+        umount /sys/fs/cgroup/unified
+        "$@" up --detach --port 0 --backend container
+        id=$("$@" sandbox create)
+        "$@" sandbox exec $id --timeout 1 -- 'setsid sleep 600 & wait' || echo $?
+        "$@" sandbox exec $id -- pgrep -c sleep || "$@" down
+    """
+    sandfarm.program = ["unshare", "--mount", "sh", "-ec", script, "sh", *SANDFARM]
+
+    assert sandfarm().stdout == "124\n0\n"
+    assert sandfarm.traces() == []
+
+
+def test_what_keeps_a_farm_from_starting_is_said_plainly(sandfarm):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        busy = sandfarm("up", "--port", str(taken.getsockname()[1]), "--backend", "container", check=False)
+    sandfarm.env["SANDFARM_OBJECT_STORE"] = "ftp://somewhere"
+    misconfigured = sandfarm("up", "--detach", "--port", "0", "--backend", "container", check=False)
+
+    assert (busy.returncode, misconfigured.returncode) == (1, 1)
+    assert "choose one with --port" in busy.stderr
+    assert "SANDFARM_OBJECT_STORE='ftp://somewhere'" in misconfigured.stderr
+    assert "Traceback" not in busy.stderr + misconfigured.stderr
+    assert sandfarm.traces() == []
+
+
+def test_doctor_passes_on_a_machine_that_runs_these_tests(sandfarm):
+    report = json.loads(sandfarm("doctor", "--backend", "container", "--json").stdout)
+
+    assert {check["subject"]: check["problem"] for check in report["checks"]}["cgroups"] is None
+
+
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.full)])
+def test_an_installation_outside_the_checkout_runs_a_farm(sandfarm, source):
+    venv = sandfarm.folder / "venv"
+    pip = [sys.executable, "-m", "pip", "--quiet"]
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
+    if source == "wheel":
+        subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", sandfarm.folder, ROOT], check=True)
+    package = next(sandfarm.folder.glob("*.whl")) if source == "wheel" else f"git+file://{ROOT}"
+    subprocess.run([*pip, "--python", venv / "bin/python", "install", package], check=True)
+    sandfarm.program = [venv / "bin/sandfarm"]
+
+    sandfarm("up", "--detach", "--port", "0")
+
+    assert sandfarm("run", "--", "echo", "hi").stdout == "hi\n"
+
+
+@pytest.mark.full
+def test_the_embedded_lab_runs_microvms_and_leaves_nothing(sandfarm, prebuilt):
+    sandfarm.env["SANDFARM_OBJECT_STORE"] = str(prebuilt(for_lab=True))
+    sandfarm.up("lab")
+
+    assert sandfarm("run", "--isolation", "microvm", "--", "uname", "-r").stdout.endswith("-cloud-amd64\n")
+    sandfarm("down")
+    assert sandfarm.traces() == []
