@@ -61,6 +61,7 @@ class _PacedSocket:
         self.backlog: Sized = ()
 
     def recv(self, size: int) -> bytes:
+        time.sleep(0)  # so that a client that never pauses cannot starve the others
         while len(self.backlog) > _MAX_BACKLOG:
             time.sleep(0.005)
         return self._peer.recv(size)

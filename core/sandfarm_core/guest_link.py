@@ -168,6 +168,7 @@ class GuestLink:
         _convert(frame, End)
 
     def _next_frame(self, timeout_s: float) -> dict[str, Any] | Chunk:
+        time.sleep(0)  # Under gevent, a guest that never pauses would otherwise starve every other request.
         deadline = time.monotonic() + timeout_s  # for the whole frame, so that a trickle cannot hold us
         while (frame := self._decoder.next_frame()) is None:
             remaining_s = deadline - time.monotonic()

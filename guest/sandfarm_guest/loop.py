@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
 READ, WRITE, HANGUP = select.EPOLLIN, select.EPOLLOUT, select.EPOLLHUP | select.EPOLLERR | select.EPOLLRDHUP
+_LONGEST_WAIT_S = 3600  # epoll refuses a wait of weeks, which a command's timeout may be.
 
 
 class Loop:
@@ -44,7 +45,8 @@ class Loop:
                 sys.excepthook(*sys.exc_info())
 
     def _run_once(self) -> None:
-        wait_s = max(0.0, min(self._timers.values()) - time.monotonic()) if self._timers else -1
+        now = time.monotonic()
+        wait_s = max(0.0, min([now + _LONGEST_WAIT_S, *self._timers.values()]) - now)
         ready = [(fd, events, self._watchers[fd]) for fd, events in self._epoll.poll(wait_s)]
         for fd, events, watcher in ready:
             # An earlier callback may have closed the descriptor, and its number may be in use again.

@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from sandfarm import InvalidRequest, NotFound, SandboxEnded
+from sandfarm import InvalidRequest, NotFound, SandboxEnded, Unavailable
 from tests.support.processes import eventually
 
 WAIT = {"Prefer": "wait=60"}
@@ -101,6 +101,17 @@ def test_deleting_a_sandbox_under_a_command_raises_the_reason_there(mine):
         with pytest.raises(SandboxEnded) as ended:
             command.wait()
     assert ended.value.reason == "deleted"
+
+
+def test_a_download_that_is_cut_short_never_looks_whole(mine):
+    mine.run("truncate --size 1G big")
+    download = mine.files.stream("big")
+    next(download)
+
+    mine.delete()
+
+    with pytest.raises(Unavailable):
+        sum(map(len, download))
 
 
 def test_what_the_farm_cannot_give_is_refused_at_once(client):

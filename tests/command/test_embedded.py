@@ -7,6 +7,7 @@ import socket
 import stat
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -39,7 +40,9 @@ class Embedded:
         found = {}
         for process in Path("/proc").glob("[0-9]*"):
             described = read_or_empty(process / "environ") + read_or_empty(process / "cmdline")
-            if str(self.state) in described + os.path.realpath(process / "cwd"):
+            with suppress(OSError):
+                described += os.readlink(process / "cwd")
+            if str(self.state) in described:
                 found[int(process.name)] = read_or_empty(process / "cmdline")
         return found
 

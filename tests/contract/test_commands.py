@@ -119,6 +119,10 @@ def test_a_timeout_keeps_the_output_so_far(sandbox):
     assert (result.reason, result.stdout) == ("timeout", "step1\n")
 
 
+def test_a_timeout_may_be_months_long(box):
+    assert box.run("sleep 0.2; echo done", timeout=200 * 24 * 3600).stdout == "done\n"
+
+
 def test_stdin_is_empty_by_default_and_need_not_be_read(sandbox):
     assert sandbox.run("wc -c").stdout == "0\n"
     assert sandbox.run("true", stdin=bytes(2_000_000)).exit_code == 0

@@ -86,7 +86,7 @@ def test_the_interface_works_and_its_firewall_drops_everything(farm, sandbox):
 def test_the_agents_code_cannot_be_changed(sandbox):
     result = sandbox.run("mount -o remount,bind,rw /.sandfarm; touch /.sandfarm/lib/mine", user="root")
 
-    assert "mount: /.sandfarm:" in result.stderr
+    assert "not found" not in result.stderr
     assert "Read-only file system" in result.stderr
 
 

@@ -50,7 +50,7 @@ def test_a_start_that_keeps_dying_fails_after_three_attempts(world, placed):
 def test_the_environment_is_forgotten_once_the_sandbox_runs(world, placed):
     world.complete(world.claim(placed))
 
-    assert not [key for key in world.redis.keys() if b"hunter2" in world.redis.dump(key)]
+    assert not [key for key in world.redis.keys("*") if b"hunter2" in world.redis.dump(key)]
 
 
 def test_a_renewal_that_beats_the_scheduler_counts_and_a_later_one_is_refused(world, placed):

@@ -104,10 +104,13 @@ class HostSandboxes:
         except RedisError:
             raise  # The record may say `running` all the same, so the machine stays.
         except Exception as error:
-            log.exception("start failed", sandbox_id=sandbox.id)
             self._remove(sandbox.id)
             cause = str(error) if isinstance(error, SandfarmError | OSError) else "see its log"
-            self._store.sandboxes.mark_ended(sandbox, EndReason.START_FAILED, f"its host could not start it: {cause}")
+            # It is no failure if a delete took the machine away.
+            if self._store.sandboxes.mark_ended(
+                sandbox, EndReason.START_FAILED, f"its host could not start it: {cause}"
+            ):
+                log.exception("start failed", sandbox_id=sandbox.id)
 
     def _start(self, claim: Claim) -> None:
         blueprint = Blueprint(claim.sandbox.template.release, claim.sandbox.shape)

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from sandfarm_workers.programs import find_program
 
-CPUS, MEMORY_MIB = 2, 4096
+CPUS = 1  # With two, QEMU 7.2 can lock up when both enter microVMs at once.
+MEMORY_MIB = 4096
 GATEWAY_PORT = 8701
 SYSTEM, CODE, DISK, KERNEL, INITRD = "system.squashfs", "code.squashfs", "disk.ext4", "vmlinuz", "initrd.cpio"
 SHELL_SOCKET, FILES_SOCKET = "shell.sock", "files.sock"
