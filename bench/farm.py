@@ -14,21 +14,26 @@ from sandfarm import Client
 # Shared with the tests, so that the base template is built once.
 OBJECTS = Path(__file__).parents[1] / ".cache" / "objects"
 POOL_SIZE = 2
+SANDFARM = [sys.executable, "-m", "sandfarm_cli"]
+
+
+def environment(folder: Path) -> dict[str, str]:
+    """What makes the command use the farm in this folder, and no other."""
+    env = {name: value for name, value in os.environ.items() if not name.startswith("SANDFARM_")}
+    env |= {"SANDFARM_STATE_DIR": str(folder), "SANDFARM_OBJECT_STORE": str(OBJECTS)}
+    return env | {"SANDFARM_POOL_SIZE": str(POOL_SIZE)}
 
 
 @contextmanager
 def running_farm(folder: Path, backend: str) -> Iterator[Client]:
-    env = {name: value for name, value in os.environ.items() if not name.startswith("SANDFARM_")}
-    env |= {"SANDFARM_STATE_DIR": str(folder), "SANDFARM_OBJECT_STORE": str(OBJECTS)}
-    env |= {"SANDFARM_POOL_SIZE": str(POOL_SIZE)}
-    sandfarm = [sys.executable, "-m", "sandfarm_cli"]
-    subprocess.run([*sandfarm, "up", "--detach", "--port", "0", "--backend", backend], env=env, check=True)
+    env = environment(folder)
+    subprocess.run([*SANDFARM, "up", "--detach", "--port", "0", "--backend", backend], env=env, check=True)
     try:
-        farm = json.loads(subprocess.check_output([*sandfarm, "env", "--json"], env=env))
+        farm = json.loads(subprocess.check_output([*SANDFARM, "env", "--json"], env=env))
         with Client(farm["SANDFARM_URL"], farm["SANDFARM_API_KEY"]) as client:
             yield client
     finally:
-        subprocess.run([*sandfarm, "down"], env=env, check=True)
+        subprocess.run([*SANDFARM, "down"], env=env, check=True)
 
 
 def wait_for_full_pool(client: Client) -> None:

@@ -10,12 +10,14 @@ from sandfarm.client import Client
 from sandfarm.command import Command
 from sandfarm.errors import (
     AuthenticationError,
+    EvaluationIncomplete,
     InvalidRequest,
     NotFound,
     SandboxEnded,
     SandfarmError,
     Unavailable,
 )
+from sandfarm.evaluation_models import Evaluation, ProblemSet, SampleResult
 from sandfarm.models import CommandResult, Event, FileEntry, Operation, Output, Phase, Process, SandboxInfo
 from sandfarm.sandbox import Sandbox
 
@@ -30,6 +32,8 @@ __all__ = [
     "Client",
     "Command",
     "CommandResult",
+    "Evaluation",
+    "EvaluationIncomplete",
     "Event",
     "FileEntry",
     "InvalidRequest",
@@ -37,7 +41,9 @@ __all__ = [
     "Operation",
     "Output",
     "Phase",
+    "ProblemSet",
     "Process",
+    "SampleResult",
     "Sandbox",
     "SandboxEnded",
     "SandboxInfo",

@@ -1,11 +1,16 @@
 """The blocking client."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any, Self, Unpack
 
 from sandfarm import calls
 from sandfarm.discovery import find_farm
+from sandfarm.errors import SandfarmError
+from sandfarm.evaluation_calls import Problems, Samples, require_all_judged
+from sandfarm.evaluation_models import EvaluationOptions, ProblemSet, SampleResult
+from sandfarm.evaluations import Evaluations
+from sandfarm.jobs import Jobs
 from sandfarm.models import Event, Operation, OperationFilters, SandboxFilters, SandboxOptions
 from sandfarm.sandbox import Sandbox
 from sandfarm.sse import EventReader
@@ -24,6 +29,8 @@ class Client:
     def __init__(self, url: str | None = None, api_key: str | None = None, *, retry_for: float = RETRY_FOR_S) -> None:
         self._transport = Transport(find_farm(url, api_key), retry_for)
         self.operations = Operations(self._transport)
+        self.jobs = Jobs(self._transport)
+        self.evaluations = Evaluations(self._transport)
 
     def __enter__(self) -> Self:
         return self
@@ -44,6 +51,24 @@ class Client:
                 sandbox.wait_until_running()
                 unless_running.pop_all()
         return sandbox
+
+    def evaluate(
+        self, problems: Problems | ProblemSet, samples: Samples, **options: Unpack[EvaluationOptions]
+    ) -> list[SampleResult]:
+        """Judge samples, and return their results in order. Raises EvaluationIncomplete after any farm_error.
+
+        Both are paths or lists of dicts. In a loop, pass what `evaluations.upload_problems` returned.
+        """
+        evaluation = self.evaluations.submit(problems, samples, **options)
+        try:
+            evaluation = self.evaluations.wait(evaluation.id)
+        except KeyboardInterrupt:  # The caller does not know the id, so nobody would read the results.
+            with suppress(SandfarmError):
+                self.evaluations.cancel(evaluation.id)
+            raise
+        results = self.evaluations.results(evaluation.id)
+        require_all_judged(evaluation, results)
+        return results
 
     def get(self, sandbox_id: str) -> Sandbox:
         return Sandbox(self._transport, self._transport.send(calls.get_sandbox(sandbox_id)))

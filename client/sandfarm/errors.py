@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from sandfarm.evaluation_models import SampleResult
+
 
 class SandfarmError(Exception):
     """`code` is stable and meant for programs; `docs/api.md` lists the codes."""
@@ -30,7 +32,7 @@ class AuthenticationError(SandfarmError):
 
 
 class NotFound(SandfarmError, LookupError):
-    """There is no such sandbox, operation, command, template or file."""
+    """There is no such sandbox, operation, evaluation, command, template or file."""
 
 
 class Unavailable(SandfarmError, ConnectionError):
@@ -43,6 +45,18 @@ class SandboxEnded(SandfarmError):
     @property
     def reason(self) -> str:
         return str(self.details["reason"])
+
+
+class EvaluationIncomplete(SandfarmError):
+    """Some samples ended as `farm_error`, so they have no score. `results` holds every sample's result."""
+
+    def __init__(self, message: str, evaluation_id: str, results: list[SampleResult]) -> None:
+        super().__init__(message, "farm_error")
+        self.evaluation_id = evaluation_id
+        self.results = results
+
+    def __reduce__(self) -> tuple[Any, ...]:  # Reward functions often run in a pool of processes.
+        return type(self), (str(self), self.evaluation_id, self.results)
 
 
 _CLASSES_BY_CODE: dict[str, type[SandfarmError]] = {

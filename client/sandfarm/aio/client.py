@@ -1,14 +1,20 @@
 """The client itself."""
 
+import asyncio
 from collections.abc import AsyncIterator, Coroutine, Generator
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from typing import Any, Self, Unpack
 
 from sandfarm import calls
+from sandfarm.aio.evaluations import AsyncEvaluations
+from sandfarm.aio.jobs import AsyncJobs
 from sandfarm.aio.sandbox import AsyncSandbox
 from sandfarm.aio.transport import AsyncTransport
 from sandfarm.client import RETRY_FOR_S
 from sandfarm.discovery import find_farm
+from sandfarm.errors import SandfarmError
+from sandfarm.evaluation_calls import Problems, Samples, require_all_judged
+from sandfarm.evaluation_models import EvaluationOptions, ProblemSet, SampleResult
 from sandfarm.models import Event, Operation, OperationFilters, SandboxFilters, SandboxOptions
 from sandfarm.sse import EventReader
 
@@ -43,6 +49,8 @@ class AsyncClient:
     def __init__(self, url: str | None = None, api_key: str | None = None, *, retry_for: float = RETRY_FOR_S) -> None:
         self._transport = AsyncTransport(find_farm(url, api_key), retry_for)
         self.operations = AsyncOperations(self._transport)
+        self.jobs = AsyncJobs(self._transport)
+        self.evaluations = AsyncEvaluations(self._transport)
 
     async def __aenter__(self) -> Self:
         return self
@@ -65,6 +73,20 @@ class AsyncClient:
                 await sandbox.wait_until_running()
                 unless_running.pop_all()
         return sandbox
+
+    async def evaluate(
+        self, problems: Problems | ProblemSet, samples: Samples, **options: Unpack[EvaluationOptions]
+    ) -> list[SampleResult]:
+        evaluation = await self.evaluations.submit(problems, samples, **options)
+        try:
+            evaluation = await self.evaluations.wait(evaluation.id)
+        except asyncio.CancelledError:  # The caller does not know the id, so nobody would read the results.
+            with suppress(SandfarmError):
+                await self.evaluations.cancel(evaluation.id)
+            raise
+        results = await self.evaluations.results(evaluation.id)
+        require_all_judged(evaluation, results)
+        return results
 
     async def get(self, sandbox_id: str) -> AsyncSandbox:
         return AsyncSandbox(self._transport, await self._transport.send(calls.get_sandbox(sandbox_id)))

@@ -1,0 +1,23 @@
+"""HumanEval's own solutions, as samples that must all pass."""
+
+import gzip
+import json
+from pathlib import Path
+
+
+def canonical_samples(problems: Path) -> list[dict[str, str]]:
+    with gzip.open(problems) as file:
+        return [{"task_id": row["task_id"], "completion": row["canonical_solution"]} for row in map(json.loads, file)]
+
+
+def write_samples(problems: Path, copies: int, folder: Path) -> Path:
+    path = folder / f"samples-{copies}.jsonl"
+    path.write_text("".join(f"{json.dumps(sample)}\n" * copies for sample in canonical_samples(problems)))
+    return path
+
+
+def require_all_passed(samples: Path, results: Path) -> None:
+    expected = len(samples.read_bytes().splitlines())
+    passed = sum(json.loads(line)["passed"] for line in results.read_bytes().splitlines())
+    if passed != expected:
+        raise RuntimeError(f"the trial does not count: {passed} of {expected} samples passed in {results.name}")

@@ -1,0 +1,71 @@
+"""Measuring a command's time, and the memory of a farm's services meanwhile."""
+
+import os
+import subprocess
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+from sandfarm_cli.embedded.state import StateFolder
+
+_PROGRAMS = {"API": b"gunicorn", "Redis": b"redis-server"}
+
+
+def time_command(argv: Sequence[str], env: Mapping[str, str] | None = None) -> float:
+    started = time.perf_counter()
+    done = subprocess.run(argv, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    elapsed = time.perf_counter() - started
+    if done.returncode:
+        raise RuntimeError(f"the trial does not count: exit code {done.returncode}\n{done.stderr[-2000:]}")
+    return elapsed
+
+
+class MemoryWatch:
+    """Resident MiB of the API, summed over its processes, and of Redis: before a `with` block, and at most in it."""
+
+    def __init__(self, farm: Path) -> None:
+        supervisor = StateFolder(farm).supervisor_pid()
+        assert supervisor
+        self._pids: dict[str, list[int]] = {}
+        for name, program in _PROGRAMS.items():
+            (pid,) = [pid for pid in _children(supervisor) if program in Path(f"/proc/{pid}/cmdline").read_bytes()]
+            self._pids[name] = [pid, *_children(pid)]
+        self.before = self.peak = self._read()
+        self._finished = threading.Event()
+        self._thread = threading.Thread(target=self._watch)
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._finished.set()
+        self._thread.join()
+
+    def _watch(self) -> None:
+        is_last = False
+        while not is_last:
+            is_last = self._finished.wait(0.05)
+            self.peak = {name: max(now, self.peak[name]) for name, now in self._read().items()}
+
+    def _read(self) -> dict[str, float]:
+        return {name: sum(map(_resident_mib, pids)) for name, pids in self._pids.items()}
+
+
+def _children(parent: int) -> list[int]:
+    found = []
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with suppress(OSError):  # It has just ended.
+            if int(stat.read_bytes().rpartition(b")")[2].split()[1]) == parent:
+                found.append(int(stat.parent.name))
+    return found
+
+
+def _resident_mib(pid: int) -> float:
+    try:
+        return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / (1 << 20)
+    except OSError:  # such as the child in which Redis rewrote its log
+        return 0

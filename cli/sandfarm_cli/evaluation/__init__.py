@@ -1,0 +1,1 @@
+"""What `sandfarm eval` does, prints and writes."""

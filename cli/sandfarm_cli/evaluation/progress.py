@@ -1,0 +1,48 @@
+"""Waiting for an evaluation, aloud."""
+
+import shutil
+import sys
+import time
+
+from sandfarm import Client, Evaluation
+from sandfarm_cli.output import say
+
+_REDRAW_S, _NEW_LINE_S = 0.2, 5.0
+_BAR_CELLS = 24
+
+
+def watch(client: Client, evaluation: Evaluation) -> Evaluation:
+    """The farm answers a wait as soon as the evaluation ends, so showing progress adds no delay."""
+    on_terminal = sys.stderr.isatty()
+    started, judged_before = time.monotonic(), evaluation.judged
+    try:
+        while True:
+            shown = evaluation
+            if evaluation.ended_at is None:
+                evaluation = client.evaluations.get(evaluation.id, wait=_REDRAW_S if on_terminal else _NEW_LINE_S)
+            if evaluation.ended_at:
+                return evaluation
+            status = _status(evaluation, (evaluation.judged - judged_before) / (time.monotonic() - started))
+            if on_terminal:
+                filled = _BAR_CELLS * evaluation.judged // evaluation.samples
+                _redraw(f"{'█' * filled}{'░' * (_BAR_CELLS - filled)} {status}")
+            elif evaluation.judged != shown.judged or time.monotonic() - started < 2 * _NEW_LINE_S:
+                say(status)
+    finally:
+        if on_terminal:
+            _redraw("")
+
+
+def _status(evaluation: Evaluation, per_second: float) -> str:
+    status = f"{evaluation.judged:,} of {evaluation.samples:,} judged"
+    if evaluation.state == "queued":
+        return f"{status}, waiting for room on the farm"
+    if per_second <= 0:
+        return status
+    minutes, seconds = divmod(round((evaluation.samples - evaluation.judged) / per_second), 60)
+    return f"{status}, {per_second:,.1f}/s, {minutes}:{seconds:02} left"
+
+
+def _redraw(line: str) -> None:
+    # A line that wraps could not be drawn over.
+    print(f"\r{line[: shutil.get_terminal_size().columns - 1]}\x1b[K", end="", file=sys.stderr, flush=True)

@@ -1,0 +1,167 @@
+"""An evaluation as one HTML page that loads nothing and runs nothing."""
+
+from collections import Counter
+from collections.abc import Sequence
+from datetime import UTC
+from pathlib import Path
+
+from sandfarm import Evaluation, SampleResult
+from sandfarm.datasets import id_text
+from sandfarm.scores import Summary, tally
+from sandfarm_cli.evaluation import charts
+from sandfarm_cli.evaluation.charts import escape
+
+MAX_FAILURES, MAX_TASKS, MAX_TEXT = 500, 2000, 4000
+_OPEN_FAILURES = 3
+# The page shows text from untrusted code, so the browser is told to run and load nothing either.
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'"
+
+
+def render(evaluation: Evaluation, results: Sequence[SampleResult], summary: Summary) -> str:
+    return f"""<!DOCTYPE html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="{_POLICY}">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>Evaluation {escape(evaluation.id)} · Sandfarm</title>
+<style>
+{Path(__file__).with_suffix(".css").read_text(encoding="utf-8")}</style>
+</head>
+<body>
+<main>
+{_header(evaluation)}
+{_warning(evaluation, summary)}
+<div class="figures">{_figures(evaluation, summary)}</div>
+<div class="columns">{_verdicts(summary)}<div class="stack">{_scores(summary)}{_cpu_time(results)}</div></div>
+{_tasks(results)}
+{_failures(results)}
+</main>
+</body>
+</html>
+"""
+
+
+def _header(evaluation: Evaluation) -> str:
+    facts = [
+        evaluation.id,
+        f"{evaluation.created_at.astimezone(UTC):%Y-%m-%d %H:%M} UTC",
+        f"template {evaluation.template}",
+        "strict judging" if evaluation.strict else "standard judging",
+        *(f"{name}={value}" for name, value in evaluation.labels.items()),
+    ]
+    title = '<div class="brand">Sandfarm</div><h1>Evaluation report</h1>'
+    return f"<header>{title}{_note(escape(' · '.join(facts)))}</header>"
+
+
+def _warning(evaluation: Evaluation, summary: Summary) -> str:
+    if not (count := summary.verdicts["farm_error"]):
+        return ""
+    text = f"<b>{count:,} of {summary.samples:,} samples were not judged.</b> No score counts them."
+    if evaluation.state == "canceled":
+        text += " The evaluation was canceled."
+    if summary.refused:
+        text += f" Strict judging is not possible for the problems of {summary.refused:,} of them."
+    return f'<div class="warning">{text}</div>'
+
+
+def _figures(evaluation: Evaluation, summary: Summary) -> str:
+    figures = [
+        (f"pass@{score.k}", f"{score.estimate:.1%}", f"95% CI {score.low:.1%} to {score.high:.1%}")
+        for score in summary.pass_at_k[:3]
+    ]
+    figures.append(("Samples", f"{summary.samples:,}", f"{summary.verdicts['passed']:,} passed"))
+    figures.append(("Tasks", f"{summary.tasks:,}", f"{summary.samples / summary.tasks:,.1f} samples each"))
+    if evaluation.ended_at:
+        seconds = (evaluation.ended_at - evaluation.created_at).total_seconds()
+        figures.append(("Time", f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:,.0f} min", "queue included"))
+    return "".join(
+        f'<div class="figure">{name}<b>{value}</b><span class="note">{detail}</span></div>'
+        for name, value, detail in figures
+    )
+
+
+def _verdicts(summary: Summary) -> str:
+    rows = "".join(
+        f"<tr><td>{_key(verdict)}</td><td>{count:,}</td><td>{count / summary.samples:.1%}</td></tr>"
+        for verdict, count in summary.verdicts.items()
+    )
+    table = f"<table><tr><th>Verdict</th><th>Samples</th><th>Share</th></tr>{rows}</table>"
+    return _section("Verdicts", charts.verdict_bar(summary.verdicts), table)
+
+
+def _scores(summary: Summary) -> str:
+    if not summary.pass_at_k:
+        return _section("pass@k", _note("Too few samples were judged to give a score."))
+    notes = ["Unbiased estimates, with 95% Wilson intervals over tasks."]
+    notes += [
+        f"pass@{score.k} covers {score.tasks:,} of {summary.tasks:,} tasks."
+        for score in summary.pass_at_k
+        if score.tasks < summary.tasks
+    ]
+    return _section("pass@k", charts.intervals(summary.pass_at_k), _note(" ".join(notes)))
+
+
+def _cpu_time(results: Sequence[SampleResult]) -> str:
+    times_ms = [result.cpu_ms for result in results if result.verdict != "farm_error"]
+    return _section("Samples by CPU time", charts.cpu_histogram(times_ms))
+
+
+def _tasks(results: Sequence[SampleResult]) -> str:
+    tasks = list(tally(results).items())
+    meanings = {"passed": "all passed", "mixed": "some passed", "failed": "none passed", "farm_error": "not judged"}
+    legend = "".join(_key(tone, meaning) for tone, meaning in meanings.items())
+    if len(tasks) > MAX_TASKS:
+        legend += f"Showing the first {MAX_TASKS:,} of {len(tasks):,} tasks."
+    return _section("Tasks", charts.task_grid(tasks[:MAX_TASKS]), _note(legend))
+
+
+def _failures(results: Sequence[SampleResult]) -> str:
+    seen: Counter[str] = Counter()
+    ranked = []
+    for index, result in enumerate(results):
+        if not result.passed:
+            task_id = id_text(result.task_id)
+            ranked.append((seen[task_id], index))
+            seen[task_id] += 1
+    if not ranked:
+        return _section("Failures", _note("Every sample passed."))
+    # Where not all fit, each task's first failure comes before any task's second.
+    chosen = sorted(index for _, index in sorted(ranked)[:MAX_FAILURES])
+    parts = [_failure(index, results[index], place < _OPEN_FAILURES) for place, index in enumerate(chosen)]
+    if len(chosen) < len(ranked):
+        parts.append(_note(f"Showing {len(chosen):,} of {len(ranked):,}. The results file holds them all."))
+    return _section(f"Samples that did not pass ({len(ranked):,})", *parts)
+
+
+def _failure(index: int, result: SampleResult, is_open: bool) -> str:
+    facts = f"sample {index + 1:,}"
+    if result.tests_total > 1:
+        facts += f" · {result.tests_passed:,} of {result.tests_total:,} tests passed"
+    heading = f"<b>{escape(id_text(result.task_id)[:100])}</b>{_key(result.verdict)}"
+    heading += f'<span class="note">{facts} · {escape(result.result[:200])}</span>'
+    code = str(result.row.get("solution") or result.row.get("completion") or "")
+    if len(code) > MAX_TEXT:
+        code = f"{code[:MAX_TEXT]}\n[{len(code) - MAX_TEXT:,} more characters]"
+    output = result.output
+    if len(output) > MAX_TEXT:
+        output = f"[{len(output) - MAX_TEXT:,} earlier characters]\n{output[-MAX_TEXT:]}"
+    body = _listing("Code", code) + _listing("Output", output)
+    return f"<details{' open' if is_open else ''}><summary>{heading}</summary>{body}</details>\n"
+
+
+def _listing(title: str, text: str) -> str:
+    text = text.replace("\r\n", "\n")
+    return f"<h3>{title}</h3>" + (f"<pre>{escape(text)}</pre>" if text else _note("None."))
+
+
+def _key(tone: str, label: str | None = None) -> str:
+    return f'<span class="key"><span class="dot {escape(tone)}"></span>{escape(label or tone.replace("_", " "))}</span>'
+
+
+def _note(markup: str) -> str:
+    return f'<p class="note">{markup}</p>'
+
+
+def _section(title: str, *parts: str) -> str:
+    return f"<section><h2>{title}</h2>{''.join(parts)}</section>"

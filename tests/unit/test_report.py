@@ -1,0 +1,67 @@
+from datetime import UTC, datetime
+from html.parser import HTMLParser
+
+from sandfarm import Evaluation, SampleResult
+from sandfarm.scores import summarize
+from sandfarm_cli.evaluation.report import MAX_FAILURES, MAX_TASKS, render
+
+HOSTILE = "\"'></pre></title></svg><script src=//example.invalid></script><img onerror=x>"
+
+
+class Page(HTMLParser):
+    def __init__(self, results, labels=None):
+        super().__init__()
+        now = datetime.now(UTC)
+        evaluation = Evaluation("ev", "succeeded", "base", False, len(results), 0, {}, labels or {}, now, now)
+        self.source = render(evaluation, results, summarize(results)).encode()
+        self.tags, self.attributes, self.text = [], set(), ""
+        self.feed(self.source.decode())
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.attributes |= {name for name, _ in attributes}
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def result(task_id, verdict, code="", output="", message=""):
+    return SampleResult(
+        task_id, verdict == "passed", verdict, message, 0, 1, None, output, 5, False, {"solution": code}
+    )
+
+
+def test_it_shows_the_score_and_each_failures_code_and_output():
+    page = Page([result("a", "passed", "right()"), result("b", "failed", "wrong()", "AssertionError: 3")])
+
+    assert all(text in page.text for text in ["pass@1", "50.0%", "wrong()", "AssertionError: 3"])
+    assert "right()" not in page.text
+    assert page.tags.count("svg") == 4
+
+
+def test_users_text_stays_text_and_nothing_is_loaded():
+    page = Page([result(HOSTILE, "failed", HOSTILE, HOSTILE + "\0\ud800", HOSTILE)], {HOSTILE: HOSTILE})
+
+    assert page.text.count(HOSTILE) == 7
+    assert r"\x00\ud800" in page.text
+    assert not {"script", "img", "link", "iframe"} & set(page.tags)
+    assert not {"src", "href", "onerror"} & page.attributes
+    assert b"url(" not in page.source
+
+
+def test_a_huge_run_is_bounded_and_says_so():
+    results = [result("first", "failed", "x" * 9000, "y" * 9000)] * 1000
+    results += [result(task, "passed") for task in range(MAX_TASKS)] + [result("last", "timeout", "spin()")]
+
+    page = Page(results)
+
+    assert page.tags.count("details") == MAX_FAILURES
+    assert len(page.source) < 5_000_000
+    assert all(text in page.text for text in ["500 of 1,001", "2,000 of 2,002 tasks", "5,000 more", "spin()"])
+
+
+def test_samples_that_were_not_judged_are_announced_and_give_no_score():
+    page = Page([result("a", "farm_error")])
+
+    assert "1 of 1 samples were not judged" in page.text
+    assert "pass@1" not in page.text
