@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, settings
 from sandfarm_cli.lab.image import system_recipe
 from sandfarm_core.objects import FolderStore
 from sandfarm_workers.templates.artifacts import Artifacts
-from sandfarm_workers.templates.base import base_recipe
+from sandfarm_workers.templates.base import base_recipe, polyglot_recipe
 from sandfarm_workers.templates.cache import Cache
 from sandfarm_workers.templates.kernel import kernel_recipe
 from sandfarm_workers.templates.tools import interpreter_recipe
@@ -65,8 +65,8 @@ def prebuilt(workspace):
     kept = ROOT / ".cache" / "objects"
     artifacts = Artifacts(FolderStore(kept), Cache(workspace("builder") / "cache"), print)
 
-    def make(for_lab=False):
-        recipes = [interpreter_recipe, base_recipe, *([kernel_recipe, system_recipe] if for_lab else [])]
+    def make(*more, for_lab=False):
+        recipes = [interpreter_recipe, base_recipe, *([kernel_recipe, system_recipe] if for_lab else more)]
         folder = workspace("objects") / "objects"
         for recipe in (make_recipe("") for make_recipe in recipes):
             manifest = artifacts.get(recipe).manifest
@@ -89,7 +89,7 @@ def s3(workspace):
 
 @pytest.fixture(scope="session")
 def container_farm(workspace, prebuilt, s3):
-    bucket = s3.new_bucket("containers", copy_of=prebuilt())
+    bucket = s3.new_bucket("containers", copy_of=prebuilt(polyglot_recipe))
     with Fleet(workspace("containers"), max_processes=256, **bucket) as fleet:
         fleet.worker = fleet.start().add_worker("plain", host_cpus=4, host_memory_mib=16384)
         fleet.isolation, fleet.slowness = "container", 1

@@ -9,13 +9,16 @@ from sandfarm_api import stream
 from sandfarm_api.failures import error_response
 from sandfarm_api.farm import Farm
 from sandfarm_api.openapi import openapi_document
-from sandfarm_api.routes import commands, events, files, fleet, keys, operations, sandboxes
+from sandfarm_api.routes import commands, evaluations, events, files, fleet, jobs, keys, operations, run_code, sandboxes
+from sandfarm_api.runners import Runners
 from sandfarm_core.logs import configure_logging
 from sandfarm_core.records import new_id
 from sandfarm_core.settings import load_settings
 
 ENDPOINTS = [
-    endpoint for module in (sandboxes, commands, files, operations, events, fleet, keys) for endpoint in module.routes
+    endpoint
+    for module in (sandboxes, commands, files, operations, jobs, evaluations, events, fleet, keys, run_code)
+    for endpoint in module.routes
 ]
 
 
@@ -25,6 +28,7 @@ def create_app() -> Flask:
     farm = Farm(settings)
     app = Flask("sandfarm", static_folder=None)
     app.extensions["sandfarm"] = farm
+    app.extensions["sandfarm.runners"] = Runners(farm)
     app.json.sort_keys = False  # type: ignore[attr-defined]
     app.url_map.merge_slashes = False
     app.register_error_handler(Exception, error_response)

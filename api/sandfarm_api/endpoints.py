@@ -1,11 +1,12 @@
 """Declares a route once: its schemas check the request, shape the reply and make the OpenAPI document."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from flask import Response, jsonify
+from flask import Response, jsonify, request
 from marshmallow import Schema
+from redis import RedisError
 
 from sandfarm_api import inputs
 from sandfarm_api.farm import Farm, current_farm
@@ -14,7 +15,18 @@ from sandfarm_core.records import ApiKey
 
 View = TypeVar("View", bound=Callable[..., Any])
 
-BYTES, EVENTS = "application/octet-stream", "text/event-stream"
+BYTES, EVENTS, LINES = "application/octet-stream", "text/event-stream", "application/x-ndjson"
+
+
+def streamed(blocks: Iterator[bytes], mimetype: str, headers: dict[str, str] | None = None) -> Response:
+    """Take the first block now, while a failure can still be a status. A later one cuts the connection."""
+    first = next(blocks, b"")
+
+    def body() -> Iterator[bytes]:
+        yield first
+        yield from blocks
+
+    return Response(body(), mimetype=mimetype, headers=headers)
 
 
 @dataclass(frozen=True)
@@ -23,6 +35,7 @@ class Call:
 
     farm: Farm
     key: ApiKey
+    secret: str = field(repr=False)  # for streams, which must notice a revocation
     body: dict[str, Any]
     query: dict[str, Any]
 
@@ -39,16 +52,18 @@ class Endpoint:
     reply: Schema | str | None = None  # a str is a media type
     statuses: tuple[int, ...] = (200,)
     body: Schema | str | None = None
+    max_body_bytes: int = inputs.MAX_JSON_BYTES
     query: Schema = field(default_factory=Schema)
     headers: tuple[str, ...] = ()
     for_operators: bool = False
+    is_for_trainers: bool = False  # They can only put a key into the URL, and retry nothing but 504.
 
     def serve(self, **path_parts: str) -> Response:
         farm = current_farm()
-        key = self._authenticate(farm)
+        key, secret = self._authenticate(farm)
         query = inputs.load_query(self.query)
-        body = inputs.load_body(self.body) if isinstance(self.body, Schema) else {}
-        result = self.view(Call(farm, key, body, query), **path_parts)
+        body = inputs.load_body(self.body, self.max_body_bytes) if isinstance(self.body, Schema) else {}
+        result = self.view(Call(farm, key, secret, body, query), **path_parts)
         if isinstance(result, Response):
             return result
         value, status = result if isinstance(result, tuple) else (result, self.statuses[0])
@@ -56,16 +71,22 @@ class Endpoint:
         response.status_code = status
         return response
 
-    def _authenticate(self, farm: Farm) -> ApiKey:
-        secret = inputs.bearer_token()
+    def _authenticate(self, farm: Farm) -> tuple[ApiKey, str]:
+        basic = request.authorization if self.is_for_trainers else None
+        secret = inputs.bearer_token() or (basic and (basic.password or basic.username))
         if not secret:
             raise RequestError("unauthorized", "send an API key as `Authorization: Bearer KEY`")
-        key = farm.store.api_keys.find(secret)
+        try:
+            key = farm.store.api_keys.find(secret)
+        except RedisError:
+            if self.is_for_trainers:
+                raise RequestError("busy", "the farm's Redis is unreachable; try again") from None
+            raise
         if key is None:
             raise RequestError("unauthorized", "this farm does not know the API key")
         if self.for_operators and key.role != "operator":
             raise RequestError("forbidden", "this needs an operator key")
-        return key
+        return key, secret
 
 
 class Routes(list[Endpoint]):

@@ -7,7 +7,7 @@ from flask import Response, g, jsonify
 from redis import RedisError
 from werkzeug.exceptions import HTTPException
 
-from sandfarm_core.errors import RequestError
+from sandfarm_core.errors import HostError, RequestError
 
 log = structlog.get_logger()
 
@@ -22,6 +22,9 @@ def as_request_error(error: Exception) -> RequestError:
     if isinstance(error, RedisError):
         log.warning("Redis is unreachable", error=str(error))
         return RequestError("unavailable", "the farm's Redis is unreachable")
+    if isinstance(error, HostError):
+        log.warning("the object store failed", error=str(error))
+        return RequestError("unavailable", "the farm's object store failed; its log has the cause")
     log.error("unexpected error", exc_info=error)
     return RequestError("internal", "the farm failed; its log has this request's id")
 

@@ -1,20 +1,36 @@
 """What the API does to sandboxes and operations, apart from HTTP."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TypeVar
 
 from flask import current_app
 
 from sandfarm_api.notifications import Notifications, end_of
 from sandfarm_core.dispatch import Dispatcher
 from sandfarm_core.errors import RequestError, invalid, not_found
-from sandfarm_core.records import BASE_TEMPLATE, Change, Operation, Sandbox
+from sandfarm_core.objects import open_object_store
+from sandfarm_core.records import (
+    BASE_TEMPLATE,
+    POLYGLOT_TEMPLATE,
+    Change,
+    Evaluation,
+    Operation,
+    Sandbox,
+    Task,
+    Template,
+)
 from sandfarm_core.settings import Settings
 from sandfarm_core.shapes import choose_shape
 from sandfarm_core.states import EndReason, Isolation, SandboxState
 from sandfarm_core.store import Store
 from sandfarm_core.store.lifecycle import ended_error
+from sandfarm_core.store.table import Table
 from sandfarm_core.tokens import Signer
 from sandfarm_scheduler.placement import Idempotency, Placement, SandboxOrder
+
+Work = TypeVar("Work", Operation, Task, Evaluation)
 
 DEFAULT_LIFETIME_S = 300
 _REREAD_S = 2
@@ -26,7 +42,8 @@ class Farm:
         self.signer = Signer(settings.signing_key)
         self.store = Store(settings)
         self.notifications = Notifications(self.store.database)
-        self._placement = Placement(self.store)
+        self.objects = open_object_store(settings)
+        self.placement = Placement(self.store)
         self._dispatcher = Dispatcher(settings)
 
     def create_sandbox(
@@ -45,23 +62,25 @@ class Farm:
     ) -> Change:
         shape = choose_shape(self.settings, cpus, memory_mib, disk_mib)
         lifetime_s = self._allowed_lifetime(lifetime or min(DEFAULT_LIFETIME_S, self.settings.max_lifetime_s))
-        found = self.store.templates.find(template)
-        if found is None and template == BASE_TEMPLATE:
-            raise RequestError("unavailable", "the base template is not there yet; the first worker builds it")
-        if found is None:
-            raise not_found("template", template)
         order = SandboxOrder(
             project=project,
-            template=found,
+            template=self.template(template),
             shape=shape,
             lifetime_s=lifetime_s,
             env=env or {},
             labels=labels or {},
             isolation=isolation,
         )
-        change = self._placement.submit(order, self.settings.queue_timeout_s, idempotency)
+        change = self.placement.submit(order, self.settings.queue_timeout_s, idempotency)
         self._dispatcher.send(change.operation)
         return change
+
+    def template(self, name: str) -> Template:
+        if found := self.store.templates.find(name):
+            return found
+        if name in (BASE_TEMPLATE, POLYGLOT_TEMPLATE):
+            raise RequestError("unavailable", f"the {name} template is not there yet; the first worker adds it")
+        raise not_found("template", name)
 
     def extend_sandbox(self, project: str, sandbox_id: str, lifetime_s: float) -> Sandbox:
         return self.store.sandboxes.extend(project, sandbox_id, self._allowed_lifetime(lifetime_s))
@@ -86,17 +105,26 @@ class Farm:
         self._dispatcher.send(self.store.operations.cancel(project, operation_id))
         return self.store.operations.get(project, operation_id)
 
-    def await_operation(self, project: str, operation_id: str, wait_s: float) -> Operation:
-        """Return the operation once it has ended, or as it stands after `wait_s`."""
+    def await_end(self, table: Table[Work], project: str, record_id: str, wait_s: float) -> Work:
+        """Return an operation, a job or an evaluation once it has ended, or as it stands after `wait_s`."""
         deadline = time.monotonic() + wait_s
-        with self.notifications.watch(end_of(operation_id)) as ended:
+        with self.notifications.watch(end_of(record_id)) as ended:
             while True:
                 ended.clear()
-                operation = self.store.operations.get(project, operation_id)
+                record = table.get(project, record_id)
                 remaining_s = deadline - time.monotonic()
-                if operation.state.is_final or remaining_s <= 0:
-                    return operation
+                if record.state.is_final or remaining_s <= 0:
+                    return record
                 ended.wait(min(remaining_s, _REREAD_S))
+
+    @contextmanager
+    def discarding_if_refused(self, folder: str) -> Iterator[None]:
+        """For the step that records what was stored in `folder`. If Redis fails, it may be recorded all the same."""
+        try:
+            yield
+        except RequestError:
+            self.store.garbage.add(folder)
+            raise
 
     def _allowed_lifetime(self, lifetime_s: float) -> float:
         if lifetime_s > self.settings.max_lifetime_s:

@@ -10,7 +10,7 @@ import structlog
 from sandfarm_api.farm import Farm
 from sandfarm_core.errors import RequestError
 from sandfarm_core.guest_link import GuestLink, read_line
-from sandfarm_core.records import Sandbox
+from sandfarm_core.records import Sandbox, Task
 from sandfarm_core.settings import split_address
 from sandfarm_core.states import EndReason
 from sandfarm_core.store.lifecycle import ended_error
@@ -27,7 +27,7 @@ _CONNECT_ATTEMPTS = 3
 def guest_link(farm: Farm, sandbox: Sandbox) -> Iterator[GuestLink]:
     """Open a link for one request. Whatever goes wrong with it leaves this block as a RequestError."""
     try:
-        with _connect(farm, sandbox) as link:
+        with connect(farm, sandbox) as link:
             yield link
     except ProtocolError as error:
         log.warning("ending a sandbox whose agent broke the protocol", sandbox_id=sandbox.id, error=str(error))
@@ -38,7 +38,8 @@ def guest_link(farm: Farm, sandbox: Sandbox) -> Iterator[GuestLink]:
         raise RequestError("unavailable", f"sandbox {sandbox.id} cannot be reached: {error}") from None
 
 
-def _connect(farm: Farm, sandbox: Sandbox) -> GuestLink:
+def connect(farm: Farm, sandbox: Sandbox | Task) -> GuestLink:
+    """Reach the agent of a sandbox or of a running task. Failures are GuestLink's."""
     for _ in range(_CONNECT_ATTEMPTS - 1):
         try:
             return _connect_once(farm, sandbox)
@@ -47,7 +48,7 @@ def _connect(farm: Farm, sandbox: Sandbox) -> GuestLink:
     return _connect_once(farm, sandbox)
 
 
-def _connect_once(farm: Farm, sandbox: Sandbox) -> GuestLink:
+def _connect_once(farm: Farm, sandbox: Sandbox | Task) -> GuestLink:
     host = farm.store.hosts.get(sandbox.host or "")
     if host is None:
         raise ConnectionRefusedError("its host is gone")

@@ -33,19 +33,19 @@ def body_blocks() -> Iterator[bytes]:
         raise invalid("body", "the upload broke off")
 
 
-def load_body(schema: Schema) -> dict[str, Any]:
-    too_large = RequestError("too_large", f"body: must be at most {MAX_JSON_BYTES} bytes")
-    if (request.content_length or 0) > MAX_JSON_BYTES:
+def load_body(schema: Schema, limit: int = MAX_JSON_BYTES) -> dict[str, Any]:
+    too_large = RequestError("too_large", f"body: must be at most {limit} bytes")
+    if (request.content_length or 0) > limit:
         raise too_large
-    text = b""
+    text = bytearray()
     for block in body_blocks():
         text += block
-        if len(text) > MAX_JSON_BYTES:
+        if len(text) > limit:
             raise too_large
     return load_json(schema, text if text.strip() else b"{}", "body")
 
 
-def load_json(schema: Schema, text: str | bytes, subject: str) -> dict[str, Any]:
+def load_json(schema: Schema, text: str | bytes | bytearray, subject: str) -> dict[str, Any]:
     try:
         document = json.loads(text)
     except RecursionError:

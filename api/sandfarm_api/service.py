@@ -5,6 +5,7 @@ import resource
 import sys
 from typing import NoReturn
 
+from sandfarm_core.objects import open_object_store
 from sandfarm_core.settings import Settings
 from sandfarm_core.store import Store
 from sandfarm_core.tokens import Signer
@@ -12,7 +13,8 @@ from sandfarm_core.tokens import Signer
 
 def serve(settings: Settings) -> NoReturn:
     settings.require("redis_url", "signing_key")
-    Signer(settings.signing_key)  # A bad key gets one clear error here, not a traceback from each process.
+    open_object_store(settings)
+    Signer(settings.signing_key)  # A bad setting gets one clear error here, not a traceback from each process.
     store = Store(settings)
     store.database.wait_until_reachable()
     if settings.operator_key:

@@ -130,6 +130,7 @@ class _Relay:
         self._farm = farm
         self._sandbox = sandbox
         self._websocket = websocket
+        self._sending_to_agent = threading.Lock()
         self._client_failure: Exception | None = None
 
     def run(self, session_id: str, position: dict[str, Any]) -> None:
@@ -157,12 +158,15 @@ class _Relay:
             else:
                 self._send(msgspec.json.encode(event).decode())
             if isinstance(event, Exit):
-                return
+                with self._sending_to_agent:
+                    return link.acknowledge(offsets)
 
     def _pass_input(self, link: GuestLink) -> None:
         try:
             while True:
-                link.send(_frame_for_agent(self._websocket.receive()), patient=True)
+                frame = _frame_for_agent(self._websocket.receive())
+                with self._sending_to_agent:
+                    link.send(frame, patient=True)
         except (ConnectionClosed, RequestError) as error:
             self._client_failure = error
             link.hang_up()

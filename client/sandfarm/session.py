@@ -16,6 +16,7 @@ MAX_OUTPUT_BYTES = 64 << 20  # of each stream, that a result holds by default
 SILENCE_S = 120  # The farm sends heartbeats far more often.
 WINDOW_BYTES = 1 << 20
 _CHUNK_BYTES = _INLINE_STDIN_BYTES = 256 << 10
+_SIGKILL = 9
 _CHUNK_HEADER = struct.Struct(">BQ")
 
 TextCallback = Callable[[str], object]
@@ -35,11 +36,12 @@ class Session:
         self._acknowledged = dict(self._received)
         self._decoders = {stream: codecs.getincrementaldecoder("utf-8")("replace") for stream in STREAMS}
         self._outputs: deque[Output] = deque()
-        self._stdin = bytearray()  # what the command has not consumed yet
-        self._stdin_consumed: int | None = None
-        self._stdin_sent = 0
+        self._stdin = bytearray()  # what the agent is not known to have
+        self._stdin_start: int | None = None  # the offset of its first byte
+        self._stdin_sent = self._stdin_consumed = 0
         self._stdin_ends = self._stdin_end_sent = False
         self._signals: list[int] = []
+        self._is_killed = False
 
     def start_call(
         self,
@@ -53,7 +55,7 @@ class Session:
         """The request that starts the command. Input that does not fit into it is queued for the stream."""
         data = calls.as_bytes(stdin)
         first, self._stdin = data[:_INLINE_STDIN_BYTES], bytearray(data[_INLINE_STDIN_BYTES:])
-        self._stdin_consumed, self._stdin_ends = len(first), not keep_stdin_open
+        self._stdin_start, self._stdin_ends = len(first), not keep_stdin_open
         more_follows = keep_stdin_open or bool(self._stdin)
         wait_s = calls.WAIT_S if inline and not more_follows else 0
         return calls.start_command(sandbox_id, command, options, first, more_follows, wait_s)
@@ -109,6 +111,7 @@ class Session:
 
     def signal(self, number: int) -> None:
         self._signals.append(int(number))
+        self._is_killed |= number == _SIGKILL
 
     def fail(self, error: BaseException) -> None:
         if not self.is_over:
@@ -135,8 +138,10 @@ class Session:
                 self.pid, self.is_attached, self._stdin_end_sent = event["pid"], True, False
                 self._stdin_sent = event["stdin_offset"]
                 self._acknowledged = dict(self._received)
+                self._signals += [_SIGKILL] if self._is_killed else []  # the one signal that is safe to repeat
                 self._drop_stdin_before(self._stdin_sent)
             case "stdin_ack":
+                self._stdin_consumed = event["offset"]
                 self._drop_stdin_before(event["offset"])
             case "gap":
                 self.has_gap = True
@@ -156,8 +161,9 @@ class Session:
         if any(self._taken[stream] - self._acknowledged[stream] >= _CHUNK_BYTES for stream in STREAMS):
             self._acknowledged = dict(self._taken)
             due.append(json.dumps({"type": "ack", **self._acknowledged}))
-        first = self._stdin_sent - (self._stdin_consumed or 0)
-        while chunk := self._stdin[first : min(first + _CHUNK_BYTES, WINDOW_BYTES)]:
+        first = self._stdin_sent - (self._stdin_start or 0)
+        window_end = max(0, self._stdin_consumed + WINDOW_BYTES - (self._stdin_start or 0))
+        while chunk := self._stdin[first : min(first + _CHUNK_BYTES, window_end)]:
             due.append(_CHUNK_HEADER.pack(0, self._stdin_sent) + chunk)
             self._stdin_sent += len(chunk)
             first += len(chunk)
@@ -167,11 +173,11 @@ class Session:
         return due
 
     def _drop_stdin_before(self, offset: int) -> None:
-        if self._stdin_consumed is None:  # Another client started the command.
-            self._stdin_consumed = offset
-        elif offset > self._stdin_consumed:
-            del self._stdin[: offset - self._stdin_consumed]
-            self._stdin_consumed = offset
+        if self._stdin_start is None:  # Another client started the command.
+            self._stdin_start = offset
+        elif offset > self._stdin_start:
+            del self._stdin[: offset - self._stdin_start]
+            self._stdin_start = offset
             self._stdin_sent = max(self._stdin_sent, offset)
 
     def _add_output(self, stream: Stream, offset: int, data: bytes, is_last: bool = False) -> None:

@@ -5,15 +5,20 @@ from celery import Celery
 from kombu.exceptions import KombuError
 from redis import RedisError
 
-from sandfarm_core.records import Operation
+from sandfarm_core.records import Operation, Task
 from sandfarm_core.settings import Settings
-from sandfarm_core.states import OperationKind
+from sandfarm_core.states import OperationKind, TaskKind
 
 log = structlog.get_logger()
 
-CONTROL, BULK = LANES = ("control", "bulk")
+CONTROL, BULK, BATCH = LANES = ("control", "bulk", "batch")
 # Work that frees resources must never wait behind work that takes them.
-LANE_BY_KIND = {OperationKind.CREATE_SANDBOX: BULK, OperationKind.DELETE_SANDBOX: CONTROL}
+LANE_BY_KIND: dict[str, str] = {
+    OperationKind.CREATE_SANDBOX: BULK,
+    OperationKind.DELETE_SANDBOX: CONTROL,
+    TaskKind.JOB: BATCH,
+    TaskKind.SHARD: BATCH,
+}
 
 
 def queue_name(host_id: str, lane: str) -> str:
@@ -42,8 +47,8 @@ class Dispatcher:
     def __init__(self, settings: Settings) -> None:
         self._celery = celery_app(settings)
 
-    def send(self, operation: Operation) -> None:
-        """Tell an operation's host about it, if it has one and is not finished."""
+    def send(self, operation: Operation | Task) -> None:
+        """Tell an operation's or a task's host about it, if it has one and is not finished."""
         if operation.host is None or operation.state.is_final:
             return
         queue = queue_name(operation.host, LANE_BY_KIND[operation.kind])

@@ -12,6 +12,7 @@ STATUS_BY_CODE = {
     "method_not_allowed": 405,
     "idempotency_conflict": 409,
     "not_cancelable": 409,
+    "not_finished": 409,
     "sandbox_not_ready": 409,
     "sandbox_exhausted": 409,
     "unsupported": 409,
@@ -20,9 +21,10 @@ STATUS_BY_CODE = {
     "no_host_fits": 422,
     "internal": 500,
     "unavailable": 503,
+    "busy": 504,
     "disk_full": 507,
 }
-_RETRYABLE = {"sandbox_not_ready", "unavailable"}
+_RETRYABLE = {"busy", "sandbox_not_ready", "unavailable"}
 
 
 class SandfarmError(Exception):

@@ -160,6 +160,11 @@ class GuestLink:
             offsets[channel] = event.offset
         return event
 
+    def acknowledge(self, offsets: dict[int, int]) -> None:
+        """Let the agent forget the output that has been passed on."""
+        with suppress(OSError):
+            self.send({"type": "ack", **{name: offsets[channel] for channel, name in protocol.STREAM_NAMES.items()}})
+
     def file_blocks(self) -> Iterator[bytes]:
         while isinstance(frame := self._next_frame(self._timeout_s), Chunk):
             if frame.channel != protocol.FILE:

@@ -5,12 +5,13 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Protocol
 from urllib.parse import urlsplit
 
 from sandfarm_core.errors import HostError, SetupError
+from sandfarm_core.records import Span
 from sandfarm_core.settings import Settings
 
 _READ_BYTES = 1 << 20
@@ -22,8 +23,11 @@ class MissingObject(HostError):
 
 
 class ObjectStore(Protocol):
-    def read(self, key: str) -> Iterator[bytes]:
-        """Yield an object's bytes, or raise MissingObject."""
+    def read(self, key: str, offset: int = 0, size: int | None = None) -> Iterator[bytes]:
+        """Yield an object's bytes, or some of them. Raises MissingObject."""
+
+    def delete_folder(self, folder: str) -> None:
+        """Remove every object whose key begins with `folder/`."""
 
     def upload(self, key: str, path: Path) -> None:
         """Store a file. The object appears whole or not at all."""
@@ -42,17 +46,28 @@ def open_object_store(settings: Settings) -> ObjectStore:
     raise SetupError(f"SANDFARM_OBJECT_STORE={settings.object_store!r} is not s3://BUCKET[/PREFIX] or an absolute path")
 
 
+def read_span(objects: ObjectStore, span: Span) -> Iterator[bytes]:
+    return objects.read(span.key, span.offset, span.size)
+
+
 class FolderStore:
     def __init__(self, root: Path) -> None:
         self._root = root
 
-    def read(self, key: str) -> Iterator[bytes]:
+    def read(self, key: str, offset: int = 0, size: int | None = None) -> Iterator[bytes]:
         try:
             with (self._root / key).open("rb") as file:
-                while block := file.read(_READ_BYTES):
+                file.seek(offset)
+                while block := file.read(
+                    _READ_BYTES if size is None else min(_READ_BYTES, offset + size - file.tell())
+                ):
                     yield block
         except FileNotFoundError:
             raise MissingObject(key) from None
+
+    def delete_folder(self, folder: str) -> None:
+        with suppress(FileNotFoundError):
+            shutil.rmtree(self._root / folder)
 
     def upload(self, key: str, path: Path) -> None:
         with path.open("rb") as source:
@@ -89,11 +104,22 @@ class S3Store:
         self._bucket = bucket
         self._prefix = f"{prefix}/" if prefix else ""
 
-    def read(self, key: str) -> Iterator[bytes]:
+    def read(self, key: str, offset: int = 0, size: int | None = None) -> Iterator[bytes]:
+        if size == 0:  # which a range cannot express
+            return
+        part = {"Range": f"bytes={offset}-{'' if size is None else offset + size - 1}"} if offset or size else {}
         with self._translating_errors(key):
-            body = self._client.get_object(Bucket=self._bucket, Key=self._prefix + key)["Body"]
+            body = self._client.get_object(Bucket=self._bucket, Key=self._prefix + key, **part)["Body"]
             with closing(body):
                 yield from body.iter_chunks(_READ_BYTES)
+
+    def delete_folder(self, folder: str) -> None:
+        with self._translating_errors(folder):
+            pages = self._client.get_paginator("list_objects_v2")
+            for page in pages.paginate(Bucket=self._bucket, Prefix=f"{self._prefix}{folder}/"):
+                # One by one: a batch delete needs a checksum on which compatible stores disagree.
+                for item in page.get("Contents", []):
+                    self._client.delete_object(Bucket=self._bucket, Key=item["Key"])
 
     def upload(self, key: str, path: Path) -> None:
         with self._translating_errors(key):

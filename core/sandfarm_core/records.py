@@ -5,13 +5,13 @@ from typing import Literal
 
 from msgspec import Struct
 
-from sandfarm_core.states import EndReason, Isolation, OperationKind, OperationState, SandboxState
+from sandfarm_core.states import EndReason, Isolation, OperationKind, OperationState, SandboxState, TaskKind
 
 # The format of every record. Add fields with defaults; anything else needs a new version and a migration.
 RECORD_VERSION = 1
 Version = Literal[1]
 Role = Literal["operator", "member"]
-BASE_TEMPLATE = "base"
+BASE_TEMPLATE, POLYGLOT_TEMPLATE = "base", "polyglot"
 
 
 def new_id(prefix: str) -> str:
@@ -83,6 +83,80 @@ class Operation(Struct, frozen=True, kw_only=True):
     error: Failure | None = None
 
 
+class Span(Struct, frozen=True):
+    """Part of a stored object."""
+
+    key: str
+    offset: int
+    size: int
+
+
+class TaskOrder(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A job, or a shard of an evaluation: work that gets a fresh sandbox, and is repeated if the farm fails it."""
+
+    id: str
+    kind: TaskKind
+    template: Template
+    shape: Shape
+    input: Span
+    priority: int
+    labels: dict[str, str]
+    isolation: Isolation | None = None  # the demand
+    deadline_s: float | None = None  # from its creation
+    evaluation_id: str | None = None
+    samples: int | None = None
+
+
+class Task(TaskOrder, frozen=True, kw_only=True):
+    version: Version
+    seq: int
+    project: str
+    state: OperationState
+    epoch: int  # rises with each placement; a worker's write must name it
+    faults: int
+    created_at: int
+    host: str | None = None
+    started_at: int | None = None  # when the present attempt was claimed
+    ended_at: int | None = None
+    judged: int = 0
+    result: str | None = None  # JSON, whose form depends on the kind
+    error: Failure | None = None
+
+
+class ProblemSet(Struct, frozen=True, kw_only=True):
+    version: Version = 1
+    id: str  # the SHA-256 of what was uploaded
+    folder: str  # in the object store
+    problems: int
+
+
+class Evaluation(Struct, frozen=True, kw_only=True):
+    version: Version
+    seq: int
+    id: str
+    project: str
+    state: OperationState
+    template: str
+    problem_set: ProblemSet
+    options: str  # JSON of `judging.Options`
+    labels: dict[str, str]
+    samples: int
+    judged: int
+    verdicts: dict[str, int]  # of the shards that have ended
+    shards: int
+    open_shards: int
+    created_at: int
+    ended_at: int | None = None
+
+    @property
+    def shard_ids(self) -> list[str]:
+        return [shard_id(self.id, number) for number in range(self.shards)]
+
+
+def shard_id(evaluation_id: str, number: int) -> str:
+    return f"{evaluation_id}s{number}"
+
+
 class HostOffer(Struct, frozen=True, kw_only=True):
     """What a worker says about itself in each heartbeat."""
 
@@ -93,6 +167,7 @@ class HostOffer(Struct, frozen=True, kw_only=True):
     memory_mib: int
     cpu_capacity: int  # after overcommit
     memory_capacity_mib: int
+    batch_cpu_capacity: int = 1  # how much of that jobs and evaluations may take
     warm_machines: int = 0
 
 
@@ -101,6 +176,8 @@ class Host(HostOffer, frozen=True, kw_only=True):
     seen_at: int
     reserved_cpus: int
     reserved_memory_mib: int
+    batch_cpus: int = 0  # the part of the reservations that tasks hold
+    batch_memory_mib: int = 0
 
 
 class ApiKey(Struct, frozen=True, kw_only=True):

@@ -33,6 +33,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     heartbeat_s: Factor = 15.0
     max_lifetime_s: Positive = DAY_S
     queue_timeout_s: Factor = 300.0
+    run_code_runners: Count = 0
+    run_code_queue_s: Factor = 9.0
+    run_code_template: str = ""
 
     cpu_sizes: tuple[Positive, ...] = (1, 2, 4, 8, 16, 32)
     memory_sizes_mib: tuple[Positive, ...] = (256, 512, 1024, 2048, 4096, 8192, 16384, 32768)
@@ -56,6 +59,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     host_memory_mib: Count = 0
     cpu_overcommit: Factor = 8.0
     memory_overcommit: Factor = 1.0
+    batch_overcommit: Factor = 2.0
     max_processes: Annotated[int, Meta(ge=16)] = 1024
     pool_size: Count = 2
     pool_budget: Count = 16

@@ -39,6 +39,22 @@ class OperationKind(StrEnum):
     DELETE_SANDBOX = "sandbox.delete"
 
 
+class TaskKind(StrEnum):
+    """Batch work. It shares the operations' states, and is `running` from its placement on."""
+
+    JOB = "job"
+    SHARD = "evaluation.shard"
+
+
+class Verdict(StrEnum):
+    PASSED = "passed"
+    FAILED = "failed"
+    TIMEOUT = "timeout"
+    OUT_OF_MEMORY = "out_of_memory"
+    COMPILE_ERROR = "compile_error"
+    FARM_ERROR = "farm_error"  # says nothing about the sample, and is never scored
+
+
 class Isolation(StrEnum):
     MICROVM = "microvm"
     CONTAINER = "container"
@@ -60,3 +76,5 @@ OPERATION_MOVES: dict[OperationState, list[OperationState]] = {
     OperationState.FAILED: [],
     OperationState.CANCELED: [],
 }
+# A task whose host fails it goes back into the queue.
+TASK_MOVES = OPERATION_MOVES | {OperationState.RUNNING: [OperationState.QUEUED, *_OUTCOMES]}

@@ -29,6 +29,7 @@ class Command:
         self.fingerprint: str = request["fingerprint"]
         self.result: Message | None = None
         self.readers: list[Reader] = []  # The last one is the primary: it sets the pace.
+        self._onlookers: list[Reader] = []  # They never do, and get gaps if they fall behind.
         self.is_awaited = True
         self._loop = loop
         self._machine = machine
@@ -65,14 +66,17 @@ class Command:
         return {"id": self.id, "pid": self.tree.pid, "command": self._summary, "user": self._user}
 
     def attach(self, reader: Reader) -> None:
+        if reader.is_passive:
+            self._onlookers.append(reader)
+            return self._notify()
         self.readers.append(reader)
         self.is_awaited = True
         self._loop.cancel(self._stop_waiting_for_reader)
-        self._notify()
+        return self._notify()
 
     def detach(self, reader: Reader) -> None:
-        self.readers.remove(reader)
-        if self.readers:
+        (self._onlookers if reader.is_passive else self.readers).remove(reader)
+        if self.readers or reader.is_passive:
             self._notify()
         elif reader.has_seen_everything:
             self._stop_waiting_for_reader()
@@ -115,7 +119,7 @@ class Command:
             output.hold_from(None)
 
     def _notify(self) -> None:
-        for reader in self.readers:
+        for reader in self._onlookers + self.readers:
             reader.on_room()
 
 
@@ -132,8 +136,13 @@ class Reader(Handler):
         # For a reader that does not acknowledge, what was sent counts as read.
         self._acknowledged = dict(self._sent) if request.get("acknowledge") else self._sent
         self._stdin_reported = -1
-        self.has_seen_everything = False
+        self.is_passive = bool(request.get("passive"))
+        self._is_finished = False
         connection.send({"type": "ok", "pid": command.tree.pid, "stdin_offset": command.stdin.received})
+
+    @property
+    def has_seen_everything(self) -> bool:
+        return self._is_finished and self._acknowledged == self._sent
 
     def on_frame(self, frame: Message | Chunk) -> None:
         if isinstance(frame, Chunk):
@@ -150,7 +159,7 @@ class Reader(Handler):
     def on_room(self) -> None:
         command, connection = self._command, self._connection
         connection.set_reading(not command.stdin.is_overfull)
-        if self.has_seen_everything:
+        if self._is_finished:
             return
         if connection.has_room and self._stdin_reported != command.stdin.consumed:
             self._stdin_reported = command.stdin.consumed
@@ -158,11 +167,11 @@ class Reader(Handler):
         # A list, so that each stream gets its turn.
         while connection.has_room and any([self._send_output(STDERR), self._send_output(STDOUT)]):
             pass
-        if self is command.readers[-1]:
+        if self in command.readers[-1:]:
             for channel, output in command.outputs.items():
                 output.hold_from(self._acknowledged[channel])
         if command.result and all(self._sent[channel] == output.end for channel, output in command.outputs.items()):
-            self.has_seen_everything = True
+            self._is_finished = True
             connection.send({"type": "exit", **command.result})
 
     def _send_output(self, channel: int) -> bool:

@@ -61,6 +61,9 @@ class CommandTable:
                 break
             if command := self._running.pop(pid, None):
                 command.on_exit(status)
+                self._by_id[command.id] = self._by_id.pop(
+                    command.id
+                )  # Commands are forgotten in the order of their ends.
                 self._with_output.append(command)
                 self._lingering.append(command.tree)
         self._loop.call_later(0.005, self._tidy)  # after the exit status has gone out

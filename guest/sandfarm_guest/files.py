@@ -29,9 +29,9 @@ def _entry(path: str, status: os.stat_result) -> Message:
         "name": os.path.basename(path),
         "path": path,
         "type": _TYPE_NAMES.get(stat.S_IFMT(status.st_mode), "other"),
-        "size": status.st_size,
+        "size": min(status.st_size, 1 << 61),  # Anyone can make a file whose size or time the host would refuse.
         "mode": stat.S_IMODE(status.st_mode),
-        "modified_at": status.st_mtime_ns // 1_000_000,
+        "modified_at": min(max(status.st_mtime_ns // 1_000_000, -(1 << 44)), 1 << 46),
     }
 
 

@@ -24,7 +24,7 @@ def write_file(path: str, text: str) -> None:
         os.close(fd)
 
 
-def _read_counter(path: str, name: str) -> int:
+def read_counter(path: str, name: str) -> int:
     with open(path) as file:
         return next(int(line.split()[1]) for line in file if line.split()[0] == name)
 
@@ -37,7 +37,7 @@ class Machine:
 
     def oom_kills(self) -> int:
         try:
-            return _read_counter(self.memory_events, "oom_kill")
+            return read_counter(self.memory_events, "oom_kill")
         except OSError:
             return 0  # Root may unmount it; commands must still end.
 
@@ -72,7 +72,7 @@ class MicroVM(Machine):
     def __init__(self, max_processes: int) -> None:
         write_file("/sys/fs/cgroup/cgroup.subtree_control", "+cpu +memory +pids")
         os.mkdir(self.commands_cgroup)
-        available_bytes = _read_counter("/proc/meminfo", "MemAvailable:") << 10
+        available_bytes = read_counter("/proc/meminfo", "MemAvailable:") << 10
         write_file(f"{self.commands_cgroup}/memory.max", str(available_bytes - _AGENT_RESERVE_BYTES))
         write_file(f"{self.commands_cgroup}/pids.max", str(max_processes))
         self.listener = socket.socket(socket.AF_VSOCK, socket.SOCK_STREAM)

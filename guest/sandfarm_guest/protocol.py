@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 VERSION = 1
 VSOCK_PORT = 52
+TOOLS = "/.sandfarm"  # where the tools image is mounted
 
 STDIN, STDOUT, STDERR, FILE, MESSAGE = range(5)
 STREAM_NAMES = {STDOUT: "stdout", STDERR: "stderr"}
@@ -32,6 +33,11 @@ WINDOW_BYTES = 1 << 20
 
 _HEADER = struct.Struct(">BI")
 _OFFSET = struct.Struct(">Q")
+
+
+def tools_python(root: str = TOOLS) -> list[str]:
+    """Start the tools' interpreter through its own loader: the template's C library may be another, or missing."""
+    return [f"{root}/lib/ld.so", "--library-path", f"{root}/lib", f"{root}/bin/sandfarm-agent", "-ISB", "-Xutf8"]
 
 
 class ProtocolError(Exception):

@@ -19,10 +19,11 @@ local function could_ever_hold(host, sandbox)
     and sandbox.shape.memory_mib <= math.min(host.memory_mib, host.memory_capacity_mib)
 end
 
-local function least_loaded_host(hosts, sandbox)
+local function least_loaded_host(hosts, sandbox, is_eligible)
   local best, best_load
   for _, host in ipairs(hosts) do
-    if now - host.seen_at <= HOST_FRESH_MS and could_ever_hold(host, sandbox) then
+    if now - host.seen_at <= HOST_FRESH_MS and could_ever_hold(host, sandbox)
+        and (not is_eligible or is_eligible(host)) then
       local host_load = math.max(
         (host.reserved_cpus + sandbox.shape.cpus) / host.cpu_capacity,
         (host.reserved_memory_mib + sandbox.shape.memory_mib) / host.memory_capacity_mib)
@@ -60,20 +61,29 @@ local function refuse_if_no_host_fits(hosts, sandbox)
     sandbox.shape.cpus, sandbox.shape.memory_mib, sandbox.isolation == 'microvm' and ', isolation=microvm' or ''))
 end
 
-local function replay(earlier, fingerprint)
-  if earlier.fingerprint ~= fingerprint then
-    return refuse('idempotency_conflict', 'this Idempotency-Key was used with another request')
+-- Returns what an earlier request with this Idempotency-Key made, or a refusal.
+local function recall(project, request)
+  local text = request.idempotency_key and redis.call('GET', key('project', project, 'idempotency', request.idempotency_key))
+  local earlier = text and cjson.decode(text)
+  if earlier and earlier.fingerprint ~= request.fingerprint then
+    return nil, refuse('idempotency_conflict', 'this Idempotency-Key was used with another request')
   end
-  local operation = load('operation', earlier.operation_id)
-  return change(load('sandbox', operation.sandbox_id), operation)
+  return earlier and earlier.made
+end
+
+local function remember(project, request, made)
+  if request.idempotency_key then
+    local text = cjson.encode({fingerprint = request.fingerprint, made = made})
+    redis.call('SET', key('project', project, 'idempotency', request.idempotency_key), text, 'EX', IDEMPOTENCY_KEPT_S)
+  end
 end
 
 function actions.submit(request)
   local sandbox = request.sandbox
-  local memo = request.idempotency_key and key('project', sandbox.project, 'idempotency', request.idempotency_key)
-  local earlier = memo and redis.call('GET', memo)
-  if earlier then
-    return replay(cjson.decode(earlier), request.fingerprint)
+  local earlier, conflict = recall(sandbox.project, request)
+  if earlier or conflict then
+    local operation = earlier and load('operation', earlier)
+    return conflict or change(load('sandbox', operation.sandbox_id), operation)
   end
   sandbox.isolation = request.isolation
   local hosts = all_hosts()
@@ -86,10 +96,7 @@ function actions.submit(request)
   local operation = begin_operation(sandbox, request.operation_id, 'sandbox.create')
   insert('sandbox', sandbox)
   redis.call('SET', key('sandbox-env', sandbox.id), request.env)
-  if memo then
-    local text = cjson.encode({fingerprint = request.fingerprint, operation_id = operation.id})
-    redis.call('SET', memo, text, 'EX', IDEMPOTENCY_KEPT_S)
-  end
+  remember(sandbox.project, request, operation.id)
 
   local others_wait = redis.call('EXISTS', key('queued-projects')) == 1
   local host = not others_wait and least_loaded_host(hosts, sandbox)
@@ -104,33 +111,39 @@ function actions.submit(request)
   return change(sandbox, operation)
 end
 
--- Within a project the oldest goes first, so small sandboxes cannot starve a large one. Only a sandbox that
--- can use other hosts may pass one that is stuck.
-local function admit_from(project, hosts)
+-- The first in a queue goes first, so small work cannot starve large work. Only what can use other hosts may
+-- pass something that is stuck.
+local function first_with_room(kind, queue, find_host)
   local stuck = {}
-  for _, id in ipairs(redis.call('ZRANGE', key('project', project, 'queue'), 0, QUEUE_LOOKAHEAD - 1)) do
-    local sandbox = load('sandbox', id)
-    local needs_microvm = sandbox.isolation == 'microvm'
-    local host = not stuck[needs_microvm] and least_loaded_host(hosts, sandbox)
+  for _, id in ipairs(redis.call('ZRANGE', queue, 0, QUEUE_LOOKAHEAD - 1)) do
+    local record = load(kind, id)
+    local needs_microvm = record.isolation == 'microvm'
+    local host = not stuck[needs_microvm] and find_host(record)
     if host then
-      local operation = load('operation', sandbox.operation_id)
-      leave_queue(sandbox)
-      place(sandbox, operation, host)
-      return operation
+      return record, host
     end
-    stuck[needs_microvm] = true
+    -- What no host could hold, as after a large one has left, must not hold up the rest.
+    stuck[needs_microvm] = stuck[needs_microvm] or not refuse_if_no_host_fits(all_hosts(), record)
   end
+end
+
+local function end_turn(turns, project)
+  local last = redis.call('ZRANGE', turns, -1, -1, 'WITHSCORES')[2] or 0
+  redis.call('ZADD', turns, 'XX', last + 1, project)
 end
 
 -- Places one waiting sandbox. Projects take turns.
 function actions.admit()
   local hosts = all_hosts()
-  local projects = redis.call('ZRANGE', key('queued-projects'), 0, -1)
-  for _, project in ipairs(projects) do
-    local operation = admit_from(project, hosts)
-    if operation then
-      local last_turn = redis.call('ZSCORE', key('queued-projects'), projects[#projects]) or 0
-      redis.call('ZADD', key('queued-projects'), 'XX', last_turn + 1, project)
+  for _, project in ipairs(redis.call('ZRANGE', key('queued-projects'), 0, -1)) do
+    local sandbox, host = first_with_room('sandbox', key('project', project, 'queue'), function(waiting)
+      return least_loaded_host(hosts, waiting)
+    end)
+    if sandbox then
+      local operation = load('operation', sandbox.operation_id)
+      leave_queue(sandbox)
+      place(sandbox, operation, host)
+      end_turn(key('queued-projects'), project)
       return operation
     end
   end

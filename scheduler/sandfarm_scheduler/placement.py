@@ -1,9 +1,9 @@
-"""Records new sandboxes and finds room for them. `placement.lua` has the rules."""
+"""Records new sandboxes and tasks, and finds room for them. The Lua files have the rules."""
 
 import msgspec
 from msgspec import Struct
 
-from sandfarm_core.records import Change, Operation, Shape, Template, new_id
+from sandfarm_core.records import Change, Evaluation, Operation, Shape, Task, TaskOrder, Template, new_id
 from sandfarm_core.states import Isolation
 from sandfarm_core.store import Store
 
@@ -23,9 +23,13 @@ class SandboxOrder(Struct, frozen=True, kw_only=True):
     isolation: Isolation | None = None
 
 
+def _once(idempotency: Idempotency | None) -> dict[str, str]:
+    return {"idempotency_key": idempotency.key, "fingerprint": idempotency.fingerprint} if idempotency else {}
+
+
 class Placement:
     def __init__(self, store: Store) -> None:
-        self._actions = store.database.actions(__package__, "placement.lua")
+        self._actions = store.database.actions(__package__, "placement.lua", "task_placement.lua")
 
     def submit(self, order: SandboxOrder, queue_timeout_s: float, idempotency: Idempotency | None = None) -> Change:
         """Record a sandbox, and place it at once if there is room. The caller dispatches the operation."""
@@ -38,10 +42,26 @@ class Placement:
             env=msgspec.json.encode(order.env).decode(),
             operation_id=new_id("op"),
             queue_timeout_ms=round(queue_timeout_s * 1000),
-            idempotency_key=idempotency and idempotency.key,
-            fingerprint=idempotency and idempotency.fingerprint,
+            **_once(idempotency),
         )
 
     def admit_next(self) -> Operation | None:
         """Place one waiting sandbox, if any fits. The caller dispatches the operation."""
         return self._actions.run("admit", Operation)
+
+    def submit_jobs(self, project: str, jobs: list[TaskOrder], idempotency: Idempotency | None = None) -> list[Task]:
+        """Queue all of the jobs or none. Their inputs are one object, alone in its folder.
+
+        A repeated request gets the first one's jobs, and its own input is then the caller's to discard.
+        """
+        return self._actions.must("submit_jobs", list[Task], project=project, tasks=jobs, **_once(idempotency))
+
+    def submit_evaluation(
+        self, evaluation: dict[str, object], shards: list[TaskOrder], idempotency: Idempotency | None = None
+    ) -> Evaluation:
+        arguments = {"evaluation": evaluation, "tasks": shards, **_once(idempotency)}
+        return self._actions.must("submit_evaluation", Evaluation, **arguments)
+
+    def admit_next_task(self) -> Task | None:
+        """Place one waiting task, if any fits. The caller dispatches it."""
+        return self._actions.run("admit_task", Task)

@@ -12,6 +12,7 @@ from redis import RedisError
 from sandfarm_core.dispatch import Dispatcher
 from sandfarm_core.settings import Settings
 from sandfarm_core.store import Store
+from sandfarm_core.store.database import LEASE_S
 from sandfarm_scheduler.upkeep import LEADER_LEASE_S, Upkeep
 
 log = structlog.get_logger()
@@ -50,6 +51,9 @@ def _run_while_connected(settings: Settings, store: Store, upkeep: Upkeep, stopp
             is_behind = False
             if is_leader:
                 is_behind |= upkeep.expire_overdue()
+                is_behind |= upkeep.fail_late_tasks()
+                if now - watching_since > LEASE_S:
+                    is_behind |= upkeep.retry_lost_tasks()
                 is_behind |= upkeep.admit_queued()
                 is_behind |= upkeep.redispatch_stalled()
                 is_behind |= upkeep.forget_ended(settings.retention_s)

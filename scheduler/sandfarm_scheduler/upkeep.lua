@@ -51,5 +51,43 @@ function actions.forget_next(request)
   redis.call('ZREM', key('project', record.project, kind, 'all'), id)
   redis.call('DEL', key(kind, id), key('operation-log', id))
   redis.call('ZREM', key('ended'), member)
+  if kind == 'evaluation' then
+    for number = 0, record.shards - 1 do
+      redis.call('DEL', key('task', id .. 's' .. number))
+    end
+    redis.call('SADD', key('garbage'), 'evaluations/' .. id)
+  elseif kind == 'task' then
+    local inputs = folder_of(record.input)
+    redis.call('SADD', key('garbage'), 'jobs/' .. id)
+    if redis.call('DECR', key('input-users', inputs)) == 0 then
+      redis.call('DEL', key('input-users', inputs))
+      redis.call('SADD', key('garbage'), inputs)
+    end
+  end
   return true
+end
+
+function actions.forget_next_problem_set(request)
+  local name = first_due('problem-sets', now - request.retention_ms)
+  if name then
+    redis.call('SADD', key('garbage'), cjson.decode(redis.call('GET', name)).folder)
+    redis.call('DEL', name)
+    return redis.call('ZREM', key('problem-sets'), name) == 1
+  end
+end
+
+function actions.retry_next_lost_task()
+  local id = first_due('tasks-due', now)
+  if id then
+    retry_task(load('task', id), 'its worker stopped')
+    return true
+  end
+end
+
+function actions.fail_next_late_task()
+  local id = first_due('task-deadlines', now)
+  if id then
+    end_task(load('task', id), 'failed', {code = 'deadline_exceeded', message = 'it did not finish by its deadline'})
+    return true
+  end
 end

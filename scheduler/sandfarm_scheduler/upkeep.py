@@ -5,7 +5,7 @@ from collections.abc import Callable
 import structlog
 
 from sandfarm_core.dispatch import Dispatcher
-from sandfarm_core.records import Operation, new_id
+from sandfarm_core.records import Operation, Task, new_id
 from sandfarm_core.store import Store
 from sandfarm_scheduler.placement import Placement
 
@@ -33,7 +33,14 @@ class Upkeep:
         self._actions.run("resign", bool, id=self._id)
 
     def admit_queued(self) -> bool:
-        return self._dispatch_each(self._placement.admit_next)
+        """Someone is waiting for each sandbox, so those go before tasks."""
+        return self._dispatch_each(self._placement.admit_next) or self._dispatch_each(self._placement.admit_next_task)
+
+    def retry_lost_tasks(self) -> bool:
+        return self._repeat("retry_next_lost_task")
+
+    def fail_late_tasks(self) -> bool:
+        return self._repeat("fail_next_late_task")
 
     def expire_overdue(self) -> bool:
         return self._dispatch_each(lambda: self._actions.run("expire_next", Operation, operation_id=new_id("op")))
@@ -42,8 +49,8 @@ class Upkeep:
         return self._dispatch_each(lambda: self._actions.run("next_stalled", Operation))
 
     def forget_ended(self, retention_s: float) -> bool:
-        steps = range(_STEPS_PER_ROUND)
-        return all(self._actions.run("forget_next", bool, retention_ms=retention_s * 1000) for _ in steps)
+        actions = ("forget_next", "forget_next_problem_set")
+        return any(self._repeat(action, retention_ms=retention_s * 1000) for action in actions)
 
     def remove_silent_hosts(self, timeout_s: float) -> None:
         for host_id in self._store.hosts.silent_for(timeout_s):
@@ -51,7 +58,10 @@ class Upkeep:
                 log.warning("host lost", host=host_id)
                 self._dispatcher.discard_queues(host_id)
 
-    def _dispatch_each(self, next_operation: Callable[[], Operation | None]) -> bool:
+    def _repeat(self, action: str, **arguments: object) -> bool:
+        return all(self._actions.run(action, bool, **arguments) for _ in range(_STEPS_PER_ROUND))
+
+    def _dispatch_each(self, next_operation: Callable[[], Operation | Task | None]) -> bool:
         for _ in range(_STEPS_PER_ROUND):
             operation = next_operation()
             if operation is None:

@@ -1,6 +1,7 @@
 """Who may do what."""
 
 import json
+import re
 import socket
 
 import pytest
@@ -16,6 +17,7 @@ def call(http, endpoint, sandbox_id="sb0", operation_id="op0"):
     path = endpoint.path
     for name, value in {"sandbox_id": sandbox_id, "operation_id": operation_id, "session_id": "cmd" + "0" * 20}.items():
         path = path.replace(f"<{name}>", value)
+    path = re.sub(r"<\w+>", "none", path)
     body = {"extend_sandbox": {"lifetime": 1}, "start_command": {"command": "true"}}.get(endpoint.view.__name__)
     return http.request(endpoint.method, path, params={"path": "/etc/hostname"} if "/files" in path else {}, json=body)
 

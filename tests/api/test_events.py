@@ -76,3 +76,10 @@ def test_many_streams_share_one_subscription_per_process(container_farm, http):
     finally:
         for stream in streams:
             stream.close()
+
+
+def test_a_revoked_key_loses_its_stream(container_farm, http, key):
+    with http.stream("GET", "/v1/events") as response:
+        container_farm.client.request("DELETE", f"/v1/keys/{container_farm.store.api_keys.find(key).id}")
+
+        assert len(list(islice(blocks(response), 20))) < 20

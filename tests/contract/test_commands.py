@@ -3,6 +3,7 @@
 import random
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -126,6 +127,19 @@ def test_a_timeout_may_be_months_long(box):
 def test_stdin_is_empty_by_default_and_need_not_be_read(sandbox):
     assert sandbox.run("wc -c").stdout == "0\n"
     assert sandbox.run("true", stdin=bytes(2_000_000)).exit_code == 0
+
+
+def test_input_that_is_never_read_does_not_block_the_output(box):
+    result = box.run("head -c 5000000 /dev/zero", stdin=bytes(2_000_000), timeout=60)
+
+    assert (result.reason, len(result.stdout_bytes)) == ("exited", 5_000_000)
+
+
+def test_many_commands_at_once_keep_all_their_output(box):
+    with ThreadPoolExecutor(16) as pool:
+        results = list(pool.map(box.run, ["head -c 700000 /dev/zero"] * 48))
+
+    assert {(len(result.stdout_bytes), result.truncated) for result in results} == {(700_000, False)}
 
 
 def test_large_input_and_output_flow_at_the_same_time(sandbox):

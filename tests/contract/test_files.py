@@ -81,3 +81,11 @@ def test_a_large_folder_is_listed_whole(sandbox):
     sandbox.run("mkdir many; cd many; touch {0001..1100}")
 
     assert [entry.name for entry in sandbox.files.list("many")] == [f"{number:04}" for number in range(1, 1101)]
+
+
+def test_odd_files_are_no_fault_of_the_guest_or_the_farm(box):
+    box.run("cd /dev/shm; touch -d @200000000000 late; truncate --size 5E large")
+
+    assert [entry.name for entry in box.files.list("/dev/shm")] == ["large", "late"]
+    with pytest.raises(InvalidRequest, match="Input/output error"):
+        box.files.read("/proc/1/mem", user="root")

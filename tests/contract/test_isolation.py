@@ -162,3 +162,17 @@ def test_a_sandbox_that_dies_says_so(farm, sandbox):
             command.wait()
 
     assert ended.value.reason == sandbox.refresh().end_reason == "crashed"
+
+
+def test_a_sandbox_cannot_hide_from_its_delete_in_a_cgroup_of_its_own(farm, sandbox):
+    hide = """
+        cd /sys/fs/cgroup; for pid in $(cat commands/*/cgroup.threads); do echo $pid > cgroup.procs; done
+        rmdir commands/*/ commands; mkdir hiding; echo 1 > hiding/cgroup.procs; echo $$ > hiding/cgroup.procs
+        cat /proc/1/cgroup
+    """
+    assert "hiding" in sandbox.run(hide, user="root").stdout
+
+    sandbox.delete()
+
+    assert (sandbox.state, sandbox.info.end_reason) == ("ended", "deleted")
+    assert machine_of(farm.worker, sandbox) is None

@@ -80,6 +80,15 @@ def test_a_silent_host_loses_its_sandboxes_and_its_queues(world, placed):
     assert world.redis.llen("host.host.bulk") == 0
 
 
+def test_a_host_whose_worker_is_still_preparing_keeps_its_sandboxes(world, placed):
+    world.age_heartbeat("host", 62)
+    world.store.hosts.report_starting("host")
+
+    world.upkeep.remove_silent_hosts(60)
+
+    assert world.now(placed).state == "starting"
+
+
 def test_one_scheduler_leads_at_a_time(world):
     other = Upkeep(world.store, Dispatcher(world.settings))
 

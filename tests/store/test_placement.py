@@ -77,3 +77,13 @@ def test_waiting_too_long_fails_the_create_and_says_why(world):
     world.upkeep.expire_overdue()
 
     assert world.now(sandbox).end_reason == world.operation(sandbox).error.code == "no_capacity"
+
+
+def test_a_sandbox_that_no_host_could_hold_does_not_block_its_project(world):
+    world.submit(memory_mib=65536)
+    small = world.submit()
+    world.heartbeat()
+
+    world.upkeep.admit_queued()
+
+    assert world.now(small).state == "starting"

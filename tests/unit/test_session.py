@@ -29,7 +29,7 @@ def test_input_arrives_once_and_in_order_across_reconnects(seed, size):
         if is_closed:
             break
         if not session.is_attached or chance.random() < 0.1:
-            in_flight, consumed = [], len(received)
+            in_flight = []
             session.receive(json.dumps({"type": "attached", "pid": 1, "stdin_offset": len(received)}))
         in_flight += session.outgoing()
         if in_flight and chance.random() < 0.7:

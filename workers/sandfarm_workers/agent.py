@@ -45,7 +45,7 @@ class AgentCaller:
         patience_s = 0.1 * self._time_scale
         while True:
             try:
-                with self._link(machine, patience_s) as link:
+                with self.link(machine, patience_s) as link:
                     link.ask(Ok, request, time=time.time(), **fields)
                 return
             except OSError as error:
@@ -59,7 +59,7 @@ class AgentCaller:
     def run(self, machine: Machine, command: str) -> None:
         """Run a command as root, and drop its output."""
         timeout_s = 10 * self._time_scale
-        with self._link(machine, 2 * timeout_s) as link:
+        with self.link(machine, 2 * timeout_s) as link:
             fields = {"id": new_id("cmd"), "fingerprint": "", "timeout_s": timeout_s, "attach": True}
             link.ask(Attached, "start", command=command, **fields)
             offsets = dict.fromkeys(protocol.STREAM_NAMES, 0)
@@ -67,6 +67,6 @@ class AgentCaller:
             while not isinstance(link.command_event(offsets, deadline - time.monotonic()), Exit):
                 pass
 
-    def _link(self, machine: Machine, timeout_s: float) -> GuestLink:
+    def link(self, machine: Machine, timeout_s: float) -> GuestLink:
         with short_path(machine.agent_socket) as path:
             return GuestLink(dial(path, self._isolation, timeout_s), timeout_s)

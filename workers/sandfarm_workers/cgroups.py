@@ -65,14 +65,19 @@ class Cgroup:
         return limits
 
     def is_populated(self) -> bool:
+        if is_v2():
+            return "populated 1" in _read(self.unified / "cgroup.events")
         return bool(self._pids())
 
     def kill(self, timeout_s: float) -> None:
         """End every process. A machine's first process is the init of a PID namespace, and takes the rest along."""
         deadline = time.monotonic() + timeout_s
-        while pids := self._pids():
+        while self.is_populated():
+            pids = self._pids()
             if time.monotonic() > deadline:
                 raise HostError(f"processes in the cgroup {self.name} survive SIGKILL: {pids[:5]}")
+            with suppress(OSError):  # Linux has it from 5.14 on.
+                (self.unified / "cgroup.kill").write_text("1")
             for pid in pids:
                 with suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
@@ -93,12 +98,18 @@ class Cgroup:
         return (ROOT if is_v2() else ROOT / name.partition(".")[0]) / self.name / name
 
     def _pids(self) -> list[int]:
-        try:
-            return [int(pid) for pid in (self._file("pids.max").parent / "cgroup.procs").read_text().split()]
-        except OSError as error:
-            if error.errno in (errno.ENOENT, errno.ENODEV):
-                return []
-            raise
+        """On v2, root in a container can move its processes into cgroups below this one."""
+        folders = [Path(folder) for folder, _, _ in os.walk(self._file("pids.max").parent)]
+        return [int(pid) for folder in folders for pid in _read(folder / "cgroup.procs").split()]
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError as error:
+        if error.errno in (errno.ENOENT, errno.ENODEV, errno.EOPNOTSUPP):  # removed, or a cgroup of threads
+            return ""
+        raise
 
 
 def _enable_controllers(folder: Path) -> None:

@@ -10,7 +10,9 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from sandfarm_core.errors import RequestError
@@ -22,7 +24,7 @@ from sandfarm_workers.agent import dial
 from sandfarm_workers.machines import socket_name
 
 _NOBODY = 65534
-_MAX_CONNECTIONS = 4096
+_MAX_CONNECTIONS, _MAX_CONNECTIONS_PER_SANDBOX = 4096, 512
 _MAX_TICKET_BYTES = 1024
 _HANDSHAKE_S = 10
 _BUFFER_BYTES = 256 << 10
@@ -54,6 +56,8 @@ class Gateway:
         self._tickets = tickets
         self._isolation = isolation
         self._slots = threading.Semaphore(_MAX_CONNECTIONS)
+        self._lock = threading.Lock()
+        self._open: Counter[str] = Counter()
 
     def serve(self, listener: socket.socket) -> None:
         while True:
@@ -64,22 +68,35 @@ class Gateway:
                 self._slots.release()
                 time.sleep(0.1)
 
+    @contextmanager
+    def _counted(self, name: str) -> Iterator[None]:
+        with self._lock:
+            if self._open[name] >= _MAX_CONNECTIONS_PER_SANDBOX:
+                raise ConnectionRefusedError(f"the sandbox has {_MAX_CONNECTIONS_PER_SANDBOX} connections already")
+            self._open[name] += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._open -= Counter([name])
+
     def _handle(self, caller: socket.socket) -> None:
         try:
-            with caller, suppress(OSError):
+            with caller, suppress(OSError), ExitStack() as cleanup:
                 caller.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 caller.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
                 caller.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 60)
                 caller.settimeout(_HANDSHAKE_S)
                 ticket = read_line(caller, _MAX_TICKET_BYTES).decode(errors="replace")
                 try:
-                    agent = dial(f"/{socket_name(*self._tickets.placement(ticket))}", self._isolation, _HANDSHAKE_S)
+                    name = socket_name(*self._tickets.placement(ticket))
+                    cleanup.enter_context(self._counted(name))
+                    agent = cleanup.enter_context(dial(f"/{name}", self._isolation, _HANDSHAKE_S))
                 except (RequestError, OSError) as error:
                     caller.sendall(f"NO {error}\n".encode())
                     return
-                with agent:
-                    caller.sendall(b"OK\n")
-                    _join(caller, agent)
+                caller.sendall(b"OK\n")
+                _join(caller, agent)
         finally:
             self._slots.release()
 

@@ -51,6 +51,9 @@ class WarmPool:
 
     def keep_warm(self, blueprints: list[Blueprint]) -> None:
         self._standing = blueprints
+
+    def review(self) -> None:
+        """Catch up with demand that has lapsed, memory that was freed and machines that have died."""
         self._changed.set()
 
     def take(self, blueprint: Blueprint) -> Machine | None:

@@ -19,25 +19,27 @@ from sandfarm_core.objects import open_object_store
 from sandfarm_core.records import BASE_TEMPLATE, HostOffer, Template
 from sandfarm_core.settings import Settings, split_address
 from sandfarm_core.shapes import choose_shape
-from sandfarm_core.states import Isolation
+from sandfarm_core.states import Isolation, OperationKind, TaskKind
 from sandfarm_core.store import Store
 from sandfarm_core.tokens import TicketChecker
 from sandfarm_workers import preflight, tasks
 from sandfarm_workers.backends.base import Backend, Blueprint
 from sandfarm_workers.backends.container import ContainerBackend
 from sandfarm_workers.backends.firecracker import FirecrackerBackend
+from sandfarm_workers.batch.work import BatchWork
 from sandfarm_workers.gateway import GatewayProcess
+from sandfarm_workers.leases import Leases
 from sandfarm_workers.machines import HostFolder
 from sandfarm_workers.sandboxes import HostSandboxes
 from sandfarm_workers.templates.artifacts import Artifacts
-from sandfarm_workers.templates.base import base_recipe
+from sandfarm_workers.templates.base import built_in_recipes
 from sandfarm_workers.templates.cache import Cache
+from sandfarm_workers.tenancy import Tenancy
 
 log = structlog.get_logger()
 
 BACKENDS: dict[str, type[Backend]] = {"firecracker": FirecrackerBackend, "container": ContainerBackend}
-_HEARTBEAT_S = 1.0
-_RECONCILE_S = 1.0
+_CHORE_INTERVAL_S = 1.0
 
 
 def serve(settings: Settings) -> None:
@@ -58,47 +60,64 @@ def _serve(settings: Settings, host: HostFolder) -> None:
     host_id = settings.host_id or _remembered_host_id(host)
     TicketChecker(settings.public_key, host_id)  # A bad key should stop the worker, not only its gateway.
     listener = _listen(settings)
-    artifacts = Artifacts(open_object_store(settings), Cache(host.cache), log.info)
+    prepared = threading.Event()
+    _repeating(lambda: store.hosts.report_starting(host_id), _CHORE_INTERVAL_S, prepared).start()
+    objects, recipes = open_object_store(settings), built_in_recipes(settings.debian_mirror)
+    artifacts = Artifacts(objects, Cache(host.cache), log.info, recipes.values())
     backend = BACKENDS[settings.backend](settings, host, artifacts)
     offer = _make_offer(settings, host_id, backend.isolation, listener)
-    sandboxes = HostSandboxes(settings, store, backend, offer)
-    sandboxes.adopt(host.existing_machines())
+    tenancy, leases = Tenancy(settings, backend, offer.memory_capacity_mib), Leases()
+    tenancy.adopt(host.existing_machines())
+    sandboxes = HostSandboxes(host_id, store, tenancy, leases)
+    batch = BatchWork(host_id, store, tenancy, leases, artifacts.cache, objects)
     gateway = GatewayProcess(listener, host.gateway, backend.isolation, settings.public_key, host_id)
     gateway.keep_running()
 
-    shape = choose_shape(settings)
-    recipe = base_recipe(settings.debian_mirror)
     store.database.wait_until_reachable()
-    base = store.templates.find(BASE_TEMPLATE) or Template(name=BASE_TEMPLATE, release=recipe.key)
-    if base.release == recipe.key:
-        artifacts.get(recipe)
-    backend.prepare(Blueprint(store.templates.add_if_absent(base).release, shape))
+    shape = choose_shape(settings)
+    # `base` is made ready before it is announced. The others are built when first asked for.
+    base = store.templates.find(BASE_TEMPLATE) or Template(name=BASE_TEMPLATE, release=recipes[BASE_TEMPLATE].key)
+    backend.prepare(Blueprint(base.release, shape))
+    for name, recipe in recipes.items():
+        store.templates.add_if_absent(Template(name=name, release=recipe.key))
+    tenancy.pool.keep_warm([Blueprint(base.release, shape)])
 
     def heartbeat() -> None:
-        store.hosts.heartbeat(replace(offer, warm_machines=len(sandboxes.pool)), sandboxes.operations_under_way())
+        store.hosts.heartbeat(replace(offer, warm_machines=len(tenancy.pool)), leases.held())
 
     def look_after_host() -> None:
         gateway.keep_running()
         sandboxes.reconcile()
-        sandboxes.pool.keep_warm([Blueprint(template.release, shape) for template in store.templates.all()])
+        tenancy.pool.review()
+
+    def collect_garbage() -> None:
+        for folder in store.garbage.some():
+            objects.delete_folder(folder)
+            store.garbage.remove(folder)
 
     stopping = threading.Event()
-    chores = [_repeating(heartbeat, _HEARTBEAT_S, stopping), _repeating(look_after_host, _RECONCILE_S, stopping)]
+    chores = [_repeating(chore, _CHORE_INTERVAL_S, stopping) for chore in (heartbeat, look_after_host, collect_garbage)]
 
     def offer_room() -> None:
+        prepared.set()
         for chore in chores:
             chore.start()
         log.info("worker ready", host=host_id, isolation=backend.isolation.value, gateway=offer.gateway)
 
-    sandboxes.pool.start()
+    tenancy.pool.start()
     try:
-        tasks.consume(settings, host_id, sandboxes, on_ready=offer_room)
+        handlers: dict[str, Callable[[str], None]] = {
+            OperationKind.CREATE_SANDBOX: sandboxes.create,
+            OperationKind.DELETE_SANDBOX: sandboxes.delete,
+            **dict.fromkeys(TaskKind, batch.perform),
+        }
+        tasks.consume(settings, host_id, handlers, on_ready=offer_room, on_stop=batch.hand_back)
     finally:
         stopping.set()
         for chore in filter(threading.Thread.is_alive, chores):
             chore.join()
         gateway.stop()
-        sandboxes.pool.stop()
+        tenancy.pool.stop()
 
 
 def _repeating(chore: Callable[[], None], interval_s: float, stopping: threading.Event) -> threading.Thread:
@@ -146,5 +165,6 @@ def _make_offer(settings: Settings, host_id: str, isolation: Isolation, listener
         cpus=cpus,
         memory_mib=memory_mib,
         cpu_capacity=int(cpus * settings.cpu_overcommit),
+        batch_cpu_capacity=max(1, int(cpus * settings.batch_overcommit)),
         memory_capacity_mib=int(memory_mib * settings.memory_overcommit),
     )

@@ -1,18 +1,16 @@
-"""The Celery consumer of one host's queues. A task carries an operation's id and nothing else."""
+"""The Celery consumer of one host's queues. A task carries a record's id and nothing else."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from celery.concurrency.base import apply_target
 from celery.concurrency.thread import ApplyResult, TaskPool
 
-from sandfarm_core.dispatch import BULK, CONTROL, LANE_BY_KIND, LANES, celery_app, queue_name
+from sandfarm_core.dispatch import BATCH, BULK, CONTROL, LANE_BY_KIND, LANES, celery_app, queue_name
 from sandfarm_core.settings import Settings
-from sandfarm_core.states import OperationKind
-from sandfarm_workers.sandboxes import HostSandboxes
 
-_THREADS_BY_LANE = {CONTROL: 16, BULK: 128}
+_THREADS_BY_LANE = {CONTROL: 16, BULK: 128, BATCH: 1024}
 
 
 class LanePool(TaskPool):  # type: ignore[misc]
@@ -23,28 +21,29 @@ class LanePool(TaskPool):  # type: ignore[misc]
         self._lanes = {lane: ThreadPoolExecutor(threads, lane) for lane, threads in _THREADS_BY_LANE.items()}
 
     def on_apply(self, target: Any, args: Any, kwargs: Any, callback: Any, accept_callback: Any, **_: Any) -> Any:
-        lane = self._lanes[LANE_BY_KIND[OperationKind(args[0])]]
+        lane = self._lanes[LANE_BY_KIND[args[0]]]
         return ApplyResult(lane.submit(apply_target, target, args, kwargs, callback, accept_callback))
 
     def on_stop(self) -> None:
+        self.app.before_waiting_for_tasks()
         for lane in self._lanes.values():
             lane.shutdown(cancel_futures=True)
         super().on_stop()
 
 
-def consume(settings: Settings, host_id: str, sandboxes: HostSandboxes, on_ready: Callable[[], None]) -> None:
-    """Run tasks until SIGTERM or SIGINT."""
+def consume(
+    settings: Settings,
+    host_id: str,
+    handlers: Mapping[str, Callable[[str], None]],
+    on_ready: Callable[[], None],
+    on_stop: Callable[[], None],
+) -> None:
+    """Run tasks, with a handler for each kind, until SIGTERM or SIGINT. `on_stop` must make long ones return."""
     app = celery_app(settings)
     app.set_default()
-
-    @app.task(name=OperationKind.CREATE_SANDBOX.value)  # type: ignore[untyped-decorator]
-    def create_sandbox(operation_id: str) -> None:
-        sandboxes.create(operation_id)
-
-    @app.task(name=OperationKind.DELETE_SANDBOX.value)  # type: ignore[untyped-decorator]
-    def delete_sandbox(operation_id: str) -> None:
-        sandboxes.delete(operation_id)
-
+    app.before_waiting_for_tasks = on_stop
+    for kind, handler in handlers.items():
+        app.task(name=str(kind), typing=False)(_as_function(handler))
     app.WorkController(
         hostname=host_id,
         queues=[queue_name(host_id, lane) for lane in LANES],
@@ -55,3 +54,12 @@ def consume(settings: Settings, host_id: str, sandboxes: HostSandboxes, on_ready
         without_heartbeat=True,
         without_mingle=True,
     ).start()
+
+
+def _as_function(handler: Callable[[str], None]) -> Callable[[str], None]:
+    """Celery would bind a method to its task."""
+
+    def handle(record_id: str) -> None:
+        handler(record_id)
+
+    return handle

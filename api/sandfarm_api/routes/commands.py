@@ -124,7 +124,7 @@ def start_command(call: Call, sandbox_id: str) -> dict[str, Any]:
             stdin=base64.b64encode(_stdin(body)).decode(),
             keep_stdin_open=body["keep_stdin_open"],
             attach=wait_s > 0,
-            acknowledge=True,  # and we never do, so the agent keeps all of it in case this reply is lost
+            acknowledge=True,  # so that the agent holds what does not fit into this reply
         )
         reply = {**_session(call, sandbox_id, session_id), "pid": started.pid}
         return reply | _collect(link, wait_s) if wait_s else reply
@@ -146,6 +146,7 @@ def _collect(link: GuestLink, wait_s: float) -> dict[str, Any]:
             reply["truncated"] = True
         elif isinstance(event, Exit):
             reply["result"] = event
+            link.acknowledge(offsets)
     for channel, name in STREAM_NAMES.items():
         data = output[channel]
         reply |= {name: data.decode(errors="replace"), f"{name}_base64": data, f"{name}_offset": offsets[channel]}

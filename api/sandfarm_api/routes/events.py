@@ -6,18 +6,25 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
 from flask import Response
+from marshmallow import Schema
 from redis import RedisError
 
 from sandfarm_api import inputs, notifications
 from sandfarm_api.endpoints import EVENTS, Call, Routes
-from sandfarm_api.farm import Farm
+from sandfarm_api.routes.evaluations import EvaluationSchema
+from sandfarm_api.routes.jobs import JobSchema
 from sandfarm_api.schemas import OperationSchema, SandboxSchema
-from sandfarm_core.records import Operation, Sandbox
+from sandfarm_core.records import Evaluation, Operation, Sandbox, Task
+from sandfarm_core.store.events import Event
 
 routes = Routes()
 
-Event = Operation | Sandbox
-_SCHEMAS = {"operation": OperationSchema(), "sandbox": SandboxSchema()}
+_NAMES_AND_SCHEMAS: dict[type, tuple[str, Schema]] = {
+    Operation: ("operation", OperationSchema()),
+    Sandbox: ("sandbox", SandboxSchema()),
+    Task: ("job", JobSchema()),
+    Evaluation: ("evaluation", EvaluationSchema()),
+}
 
 
 @routes.add("GET", "/operations/<operation_id>/events", reply=EVENTS, statuses=(200, 204), headers=("Last-Event-ID",))
@@ -26,14 +33,34 @@ def follow_operation(call: Call, operation_id: str) -> Response:
 
     Each `operation` event holds the whole record. Resuming past the last one gives 204.
     """
-    farm, after = call.farm, inputs.last_event_id() or 0
-    operation = farm.store.operations.get(call.project, operation_id)
-    if operation.state.is_final and after >= operation.seq:
+    operation = call.farm.store.operations.get(call.project, operation_id)
+    return _follow_to_end(call, operation, lambda seq: call.farm.store.events.of_operation(operation_id, seq))
+
+
+@routes.add("GET", "/evaluations/<evaluation_id>/events", reply=EVENTS, statuses=(200, 204), headers=("Last-Event-ID",))
+def follow_evaluation(call: Call, evaluation_id: str) -> Response:
+    """Follow an evaluation's progress to its end
+
+    Each `evaluation` event holds the latest record, so a slow reader skips steps.
+    """
+
+    def read_after(seq: int) -> list[Evaluation]:
+        latest = call.farm.store.evaluations.get(call.project, evaluation_id)
+        return [latest] if latest.seq > seq else []
+
+    return _follow_to_end(call, read_after(0)[0], read_after)
+
+
+def _follow_to_end(
+    call: Call, record: Operation | Evaluation, read_after: Callable[[int], Sequence[Event]]
+) -> Response:
+    after = min(inputs.last_event_id() or 0, record.seq)
+    if record.state.is_final and after == record.seq:
         return Response(status=204)
+    events = _follow(call, notifications.changes_of(record.id), read_after, after)
 
     def messages() -> Iterator[str]:
-        topic = notifications.changes_of(operation_id)
-        for event in _follow(farm, topic, lambda seq: farm.store.events.of_operation(operation_id, seq), after):
+        for event in events:
             yield _format(event)
             if event and event.ended_at:
                 return
@@ -43,7 +70,7 @@ def follow_operation(call: Call, operation_id: str) -> Response:
 
 @routes.add("GET", "/events", reply=EVENTS, headers=("Last-Event-ID",))
 def follow_project(call: Call) -> Response:
-    """Follow every change to the project's sandboxes and operations
+    """Follow every change to the project's sandboxes, operations, jobs and evaluations
 
     It begins now, or after `Last-Event-ID`. A `gap` event says that older events are no longer kept.
     """
@@ -53,7 +80,7 @@ def follow_project(call: Call) -> Response:
     def messages() -> Iterator[str]:
         yield f"id: {after}\n\n"  # so that a reconnect before the first event misses nothing
         topic, expected = notifications.changes_in(call.project), after + 1
-        for event in _follow(farm, topic, lambda seq: farm.store.events.of_project(call.project, seq), after):
+        for event in _follow(call, topic, lambda seq: farm.store.events.of_project(call.project, seq), after):
             if event and event.seq > expected:
                 yield f"event: gap\ndata: {json.dumps({'missed': event.seq - expected})}\n\n"
             expected = event.seq + 1 if event else expected
@@ -62,8 +89,9 @@ def follow_project(call: Call) -> Response:
     return _respond(messages())
 
 
-def _follow(farm: Farm, topic: str, read_after: Callable[[int], Sequence[Event]], after: int) -> Iterator[Event | None]:
-    """Yield events in order, and None when a heartbeat is due. Ends if Redis fails: the client will resume."""
+def _follow(call: Call, topic: str, read_after: Callable[[int], Sequence[Event]], after: int) -> Iterator[Event | None]:
+    """Yield events in order, and None for a heartbeat. Ends if the key is revoked, or if Redis fails."""
+    farm = call.farm
     with farm.notifications.watch(topic) as changed, suppress(RedisError):
         heartbeat_at = time.monotonic() + farm.settings.heartbeat_s
         while True:
@@ -71,7 +99,11 @@ def _follow(farm: Farm, topic: str, read_after: Callable[[int], Sequence[Event]]
             if events := read_after(after):
                 yield from events
                 after = events[-1].seq
-            elif not changed.wait(heartbeat_at - time.monotonic()):
+            else:
+                changed.wait(max(0, heartbeat_at - time.monotonic()))
+            if time.monotonic() >= heartbeat_at:
+                if not farm.store.api_keys.find(call.secret):
+                    return
                 yield None
                 heartbeat_at = time.monotonic() + farm.settings.heartbeat_s
 
@@ -79,8 +111,8 @@ def _follow(farm: Farm, topic: str, read_after: Callable[[int], Sequence[Event]]
 def _format(event: Event | None) -> str:
     if event is None:
         return ": heartbeat\n\n"
-    name = "operation" if isinstance(event, Operation) else "sandbox"
-    return f"id: {event.seq}\nevent: {name}\ndata: {json.dumps(_SCHEMAS[name].dump(event))}\n\n"
+    name, schema = _NAMES_AND_SCHEMAS[type(event)]
+    return f"id: {event.seq}\nevent: {name}\ndata: {json.dumps(schema.dump(event))}\n\n"
 
 
 def _respond(messages: Iterator[str]) -> Response:

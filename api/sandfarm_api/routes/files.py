@@ -1,7 +1,7 @@
 """Files in a sandbox. Bytes stream through, and no path is ever opened on a host."""
 
 import os
-from collections.abc import Generator
+from collections.abc import Iterator
 from typing import Any
 from urllib.parse import quote
 
@@ -9,7 +9,7 @@ from flask import Response
 from marshmallow import Schema, fields, validate
 
 from sandfarm_api import inputs
-from sandfarm_api.endpoints import BYTES, Call, Routes
+from sandfarm_api.endpoints import BYTES, Call, Routes, streamed
 from sandfarm_api.fields import Timestamp, count, matching, refuse_nul, user_name
 from sandfarm_api.guests import guest_link
 from sandfarm_api.schemas import page_of
@@ -60,16 +60,13 @@ def read_file(call: Call, sandbox_id: str) -> Response:
     If reading fails midway the connection is cut, so a partial file never looks whole.
     """
 
-    def download() -> Generator[bytes, None, None]:
+    def download() -> Iterator[bytes]:
         with guest_link(call.farm, call.farm.running_sandbox(call.project, sandbox_id)) as link:
             link.ask(Ok, "read_file", **_location(call))
-            yield b""
             yield from link.file_blocks()
 
-    blocks = download()
-    next(blocks)  # A refusal must come before the status line.
     name = quote(os.path.basename(call.query["path"]), safe="", errors="surrogateescape")
-    return Response(blocks, mimetype=BYTES, headers={"Content-Disposition": f"attachment; filename*=UTF-8''{name}"})
+    return streamed(download(), BYTES, {"Content-Disposition": f"attachment; filename*=UTF-8''{name}"})
 
 
 @routes.add("PUT", "/sandboxes/<sandbox_id>/files", query=WriteQuery(), body=BYTES, reply=EntrySchema())

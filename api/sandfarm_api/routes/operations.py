@@ -36,7 +36,7 @@ def list_operations(call: Call) -> Any:
 @routes.add("GET", "/operations/<operation_id>", reply=OperationSchema(), headers=("Prefer",))
 def get_operation(call: Call, operation_id: str) -> Operation:
     """Get an operation"""
-    return call.farm.await_operation(call.project, operation_id, inputs.preferred_wait_s())
+    return call.farm.await_end(call.farm.store.operations, call.project, operation_id, inputs.preferred_wait_s())
 
 
 @routes.add("POST", "/operations/<operation_id>/cancel", reply=OperationSchema())

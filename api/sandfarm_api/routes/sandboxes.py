@@ -53,7 +53,7 @@ class SandboxQuery(PageQuery):
 def _accepted(call: Call, change: Change, wait_s: float) -> tuple[Change, int]:
     if not wait_s:
         return change, 202
-    operation = call.farm.await_operation(call.project, change.operation.id, wait_s)
+    operation = call.farm.await_end(call.farm.store.operations, call.project, change.operation.id, wait_s)
     sandbox = call.farm.store.sandboxes.get(call.project, change.sandbox.id)
     return Change(sandbox, operation), 200 if operation.state.is_final else 202
 

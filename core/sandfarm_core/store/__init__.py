@@ -1,7 +1,8 @@
 """The farm's records in Redis.
 
-Every change to a sandbox, an operation or a host is one Lua action, which checks the old state, writes the
-new one, indexes it, logs it and publishes it. KIND is `sandbox` or `operation`. All keys begin with `sf:`.
+Every change to a record is one Lua action, which checks the old state, writes the
+new one, indexes it, logs it and publishes it. All keys begin with `sf:`. KIND is `sandbox`, `operation`,
+`evaluation` or `task`. A task that is a shard is only stored: it is not listed or logged, and goes with its evaluation.
 
     KIND:ID                        string  the record, until retention ends
     sandbox-env:ID                 string  its environment, until it runs
@@ -12,8 +13,18 @@ new one, indexes it, logs it and publishes it. KIND is `sandbox` or `operation`.
     project:P:KIND:all, :open      zset    ids by the counter at creation; `open` only until they end
     project:P:queue                zset    sandboxes that wait for room, by the counter at creation
     project:P:idempotency:HASH     string  the request's fingerprint and its operation, for a day
+    project:P:tasks                zset    tasks that wait for room, by priority and then age
+    project:P:problem-set:SHA256   string  the record, until it has gone unused for the retention time
+    problem-sets                   zset    those keys, by their last use
+    task-projects                  zset    projects with waiting tasks, by their last turn
+    tasks-running                  hash    project to its number of placed tasks
+    tasks-due, task-deadlines      zset    tasks by the time at which they count as lost, or have taken too long
+    host:H:tasks                   hash    those that hold a reservation there, to their epoch
+    input-users:FOLDER             string  how many stored jobs share that input object
+    garbage                        set     folders of the object store to which nothing refers any more
     queued-projects                zset    projects with a queue, by their last turn
     hosts                          hash    id to record
+    host:H:starting                string  exists while its worker prepares to offer room
     host:H:sandboxes               set     those that hold a reservation there
     due                            zset    operations by the time at which they count as stalled
     deadlines                      zset    sandboxes by the time at which they must have started, or must end
@@ -30,6 +41,7 @@ from sandfarm_core.store.database import Database
 from sandfarm_core.store.events import Events
 from sandfarm_core.store.hosts import Hosts
 from sandfarm_core.store.lifecycle import Operations, Sandboxes
+from sandfarm_core.store.tasks import Evaluations, Garbage, ProblemSets, Tasks
 
 
 class Store:
@@ -37,6 +49,10 @@ class Store:
         self.database = Database(settings)
         self.sandboxes = Sandboxes(self.database)
         self.operations = Operations(self.database)
+        self.tasks = Tasks(self.database)
+        self.evaluations = Evaluations(self.database)
+        self.problem_sets = ProblemSets(self.database)
+        self.garbage = Garbage(self.database)
         self.hosts = Hosts(self.database)
         self.events = Events(self.database)
         self.api_keys = ApiKeys(self.database)

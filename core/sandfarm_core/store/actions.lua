@@ -2,14 +2,6 @@
 
 local MAX_START_ATTEMPTS = 3
 
-local function load_owned(kind, request)
-  local record = load(kind, request.id)
-  if record and record.project == request.project then
-    return record
-  end
-  return nil, refuse('not_found', 'there is no ' .. kind .. " '" .. request.id .. "'")
-end
-
 -- An operation, if the caller's claim on it still stands.
 local function load_claimed(request)
   local operation = load('operation', request.id)
@@ -109,13 +101,17 @@ end
 function actions.heartbeat(request)
   local host, known = request.offer, load_host(request.offer.id)
   host.version, host.seen_at = VERSION, now
-  host.reserved_cpus = known and known.reserved_cpus or 0
-  host.reserved_memory_mib = known and known.reserved_memory_mib or 0
+  for _, counter in ipairs({'reserved_cpus', 'reserved_memory_mib', 'batch_cpus', 'batch_memory_mib'}) do
+    host[counter] = known and known[counter] or 0
+  end
   save_host(host)
+  redis.call('DEL', key('host', host.id, 'starting'))
   for _, id in ipairs(request.operations) do
     if redis.call('ZSCORE', key('due'), id) then
       expect_progress(id)
       redis.call('PEXPIRE', key('lease', id), LEASE_MS)
+    elseif redis.call('HEXISTS', key('host', host.id, 'tasks'), id) == 1 then
+      redis.call('ZADD', key('tasks-due'), now + LEASE_MS, id)
     end
   end
   if not known or now - known.seen_at > HOST_FRESH_MS then
@@ -125,11 +121,15 @@ end
 
 function actions.remove_host(request)
   local host = load_host(request.id)
-  if not host or now - host.seen_at < request.silent_ms then
+  local is_starting = request.silent_ms > 0 and redis.call('EXISTS', key('host', request.id, 'starting')) == 1
+  if not host or now - host.seen_at < request.silent_ms or is_starting then
     return nil
   end
   for _, id in ipairs(redis.call('SMEMBERS', key('host', host.id, 'sandboxes'))) do
     end_sandbox(load('sandbox', id), 'host_lost', request.message)
+  end
+  for _, id in ipairs(redis.call('HKEYS', key('host', host.id, 'tasks'))) do
+    retry_task(load('task', id), request.message)
   end
   redis.call('HDEL', key('hosts'), host.id)
   return true

@@ -14,7 +14,7 @@ from redis.retry import Retry
 from sandfarm_core.errors import RequestError, SetupError
 from sandfarm_core.records import RECORD_VERSION
 from sandfarm_core.settings import Settings
-from sandfarm_core.states import OPERATION_MOVES, SANDBOX_MOVES
+from sandfarm_core.states import OPERATION_MOVES, SANDBOX_MOVES, TASK_MOVES
 
 log = structlog.get_logger()
 T = TypeVar("T")
@@ -59,22 +59,26 @@ class Database:
                 log.warning("waiting for Redis", error=str(error))
                 time.sleep(0.5)
 
-    def actions(self, package: str, name: str) -> "Actions":
-        """Load a Lua file of actions, on top of the shared functions in `records.lua` and `lifecycle.lua`."""
+    def actions(self, package: str, *names: str) -> "Actions":
+        """Load Lua files of actions, on top of the functions that all of them share."""
         constants = {
             "VERSION": RECORD_VERSION,
             "LEASE_MS": LEASE_S * 1000,
             "HOST_FRESH_MS": HOST_FRESH_S * 1000,
             "CHANGES_CHANNEL": self.changes_channel,
             "ROOM_CHANNEL": self.room_channel,
-            "MOVES": {"sandbox": SANDBOX_MOVES, "operation": OPERATION_MOVES},
+            "MOVES": {
+                "sandbox": SANDBOX_MOVES,
+                "operation": OPERATION_MOVES,
+                "evaluation": OPERATION_MOVES,
+                "task": TASK_MOVES,
+            },
         }
         shared = files(__package__)
         parts = [
             *(f"local {constant} = {_lua(value)}" for constant, value in constants.items()),
-            (shared / "records.lua").read_text(),
-            (shared / "lifecycle.lua").read_text(),
-            (files(package) / name).read_text(),
+            *((shared / f"{part}.lua").read_text() for part in ("records", "lifecycle", "task_lifecycle")),
+            *((files(package) / name).read_text() for name in names),
             "return cjson.encode(actions[ARGV[1]](cjson.decode(ARGV[2])) or cjson.null)",
         ]
         return Actions(self.redis.register_script("\n".join(parts)))
@@ -92,7 +96,7 @@ class Actions:
     def __init__(self, script: Any) -> None:
         self._script = script
 
-    def run(self, action: str, result: type[T], **arguments: object) -> T | None:
+    def run(self, action: str, result: type[T], /, **arguments: object) -> T | None:
         """Run an action. None means that it had nothing to do; a refusal is raised."""
         given = {name: value for name, value in arguments.items() if value is not None}
         reply = msgspec.json.decode(self._script(args=[action, msgspec.json.encode(given)]))
@@ -100,7 +104,7 @@ class Actions:
             raise RequestError(reply["refused"], reply["message"], **reply.get("details", {}))
         return None if reply is None else msgspec.convert(reply, result)
 
-    def must(self, action: str, result: type[T], **arguments: object) -> T:
+    def must(self, action: str, result: type[T], /, **arguments: object) -> T:
         """Run an action that either answers or refuses."""
         reply = self.run(action, result, **arguments)
         assert reply is not None

@@ -2,9 +2,16 @@
 
 import msgspec
 
-from sandfarm_core.records import Operation, Sandbox
+from sandfarm_core.records import Evaluation, Operation, Sandbox, Task
 from sandfarm_core.store.database import Database
 
+Event = Operation | Sandbox | Task | Evaluation
+_TYPES: dict[bytes, type[Event]] = {
+    b"operation": Operation,
+    b"sandbox": Sandbox,
+    b"task": Task,
+    b"evaluation": Evaluation,
+}
 _BATCH = 500
 
 
@@ -18,12 +25,12 @@ class Events:
         texts = texts or filter(None, [self._redis.get(f"sf:operation:{operation_id}")])
         return [event for text in texts if (event := msgspec.json.decode(text, type=Operation)).seq > after]
 
-    def of_project(self, project: str, after: int) -> list[Operation | Sandbox]:
+    def of_project(self, project: str, after: int) -> list[Event]:
         """The next batch. Sequence numbers have no holes, so a first one above `after + 1` shows a loss."""
-        events: list[Operation | Sandbox] = []
+        events: list[Event] = []
         for _, fields in self._redis.xrange(f"sf:project:{project}:events", f"{after + 1}-0", "+", count=_BATCH):
             ((kind, text),) = fields.items()
-            events.append(msgspec.json.decode(text, type=Sandbox if kind == b"sandbox" else Operation))
+            events.append(msgspec.json.decode(text, type=_TYPES[kind]))
         return events
 
     def latest_seq(self, project: str) -> int:

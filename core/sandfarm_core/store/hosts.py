@@ -25,8 +25,12 @@ class Hosts:
         return [host.id for host in self.all() if now_s - host.seen_at / 1000 > seconds]
 
     def heartbeat(self, offer: HostOffer, operation_ids: list[str]) -> None:
-        """Register or refresh a host, and renew the leases of the operations that it works on."""
+        """Register or refresh a host, and renew the leases of the operations and tasks that it works on."""
         self._actions.run("heartbeat", bool, offer=offer, operations=operation_ids)
+
+    def report_starting(self, host_id: str) -> None:
+        """Keep a host's sandboxes from being given up while its worker prepares, without offering room."""
+        self._redis.set(f"sf:host:{host_id}:starting", 1, ex=HOST_FRESH_S)
 
     def remove(self, host_id: str, message: str, if_silent_for_s: float = 0) -> bool:
         """Forget a host, and end its sandboxes as lost."""

@@ -7,7 +7,7 @@ local function change(sandbox, operation)
 end
 
 local function announce_room()
-  if redis.call('EXISTS', key('queued-projects')) == 1 then
+  if redis.call('EXISTS', key('queued-projects'), key('task-projects')) > 0 then
     redis.call('PUBLISH', ROOM_CHANNEL, '')
   end
 end

@@ -1,24 +1,12 @@
 """Sandboxes and operations: reading them, and the actions of `actions.lua`."""
 
-from collections.abc import Callable
-from typing import Generic, TypeVar
-
-import msgspec
 from msgspec import Struct
 
-from sandfarm_core.errors import RequestError, not_found
+from sandfarm_core.errors import RequestError
 from sandfarm_core.records import Change, Operation, Sandbox, new_id
 from sandfarm_core.states import EndReason, SandboxState
 from sandfarm_core.store.database import Database
-
-R = TypeVar("R", Sandbox, Operation)
-
-MAX_EXAMINED_PER_PAGE = 1000
-
-
-class Page(Struct, Generic[R]):
-    data: list[R]
-    next_cursor: int | None
+from sandfarm_core.store.table import Table
 
 
 class Claim(Struct, frozen=True):
@@ -33,49 +21,7 @@ def ended_error(sandbox: Sandbox) -> RequestError:
     )
 
 
-class _Records(Generic[R]):
-    def __init__(self, database: Database, kind: str, record_type: type[R]) -> None:
-        self._redis = database.redis
-        self._actions = database.actions(__package__, "actions.lua")
-        self._kind = kind
-        self._decoder: msgspec.json.Decoder[R] = msgspec.json.Decoder(record_type)
-
-    def get_many(self, ids: list[str]) -> list[R | None]:
-        texts = self._redis.mget([f"sf:{self._kind}:{record_id}" for record_id in ids]) if ids else []
-        return [text and self._decoder.decode(text) for text in texts]
-
-    def get(self, project: str, record_id: str) -> R:
-        """Another project's record looks like a missing one."""
-        (record,) = self.get_many([record_id])
-        if record is None or record.project != project:
-            raise not_found(self._kind, record_id)
-        return record
-
-    def page(
-        self, project: str, matches: Callable[[R], bool], limit: int, cursor: int | None, *, only_open: bool
-    ) -> Page[R]:
-        """List newest first. The work is bounded, so a page may be short and yet have a successor."""
-        index = f"sf:project:{project}:{self._kind}:{'open' if only_open else 'all'}"
-        found: list[R] = []
-        examined = 0
-        while examined < MAX_EXAMINED_PER_PAGE:
-            size = max(limit + 1, 100)
-            below = "+inf" if cursor is None else f"({cursor}"
-            batch = self._redis.zrevrangebyscore(index, below, "-inf", start=0, num=size, withscores=True)
-            records = self.get_many([record_id.decode() for record_id, _ in batch])
-            for (_, position), record in zip(batch, records, strict=True):
-                if len(found) == limit:
-                    return Page(found, cursor)
-                cursor = int(position)
-                if record is not None and matches(record):
-                    found.append(record)
-            if len(batch) < size:
-                return Page(found, None)
-            examined += size
-        return Page(found, cursor)
-
-
-class Sandboxes(_Records[Sandbox]):
+class Sandboxes(Table[Sandbox]):
     def __init__(self, database: Database) -> None:
         super().__init__(database, "sandbox", Sandbox)
 
@@ -108,7 +54,7 @@ class Sandboxes(_Records[Sandbox]):
         return [sandbox for sandbox in self.get_many(ids) if sandbox]
 
 
-class Operations(_Records[Operation]):
+class Operations(Table[Operation]):
     def __init__(self, database: Database) -> None:
         super().__init__(database, "operation", Operation)
 

@@ -19,7 +19,18 @@ local function load(kind, id)
   return text and cjson.decode(text)
 end
 
+local function load_owned(kind, request, noun)
+  local record = load(kind, request.id)
+  if record and record.project == request.project and not record.evaluation_id then
+    return record
+  end
+  return nil, refuse('not_found', 'there is no ' .. (noun or kind) .. " '" .. request.id .. "'")
+end
+
 local function save(kind, record)
+  if record.evaluation_id then
+    return redis.call('SET', key(kind, record.id), cjson.encode(record))
+  end
   record.seq = redis.call('INCR', key('project', record.project, 'seq'))
   local text = cjson.encode(record)
   redis.call('SET', key(kind, record.id), text)
@@ -42,6 +53,8 @@ local function move(kind, record, state)
   record.state = state
   if next(MOVES[kind][state]) == nil then
     record.ended_at = now
+  end
+  if record.ended_at and not record.evaluation_id then
     redis.call('ZREM', key('project', record.project, kind, 'open'), record.id)
     redis.call('ZADD', key('ended'), now, kind .. ':' .. record.id)
   end

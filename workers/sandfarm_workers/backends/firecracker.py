@@ -18,6 +18,7 @@ from sandfarm_workers.backends.vmm import VSOCK, Vmm
 from sandfarm_workers.machines import HostFolder, Machine
 from sandfarm_workers.network.namespace import GUEST_MAC, UPLINK
 from sandfarm_workers.preflight import cpu_info
+from sandfarm_workers.programs import run
 from sandfarm_workers.templates import debian
 from sandfarm_workers.templates.artifacts import Artifact, Artifacts, Recipe, digest_of
 from sandfarm_workers.templates.kernel import INITRD, KERNEL, kernel_recipe
@@ -101,6 +102,7 @@ class FirecrackerBackend(Backend):
             machine.kill()
             for name in (_STATE, _MEMORY, DISK):
                 vmm.take(name, result / name)
+            run("fallocate", "--dig-holes", result / _MEMORY)  # Most of it is zeros.
         finally:
             machine.destroy()
 

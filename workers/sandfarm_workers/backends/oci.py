@@ -4,6 +4,7 @@ import resource
 from pathlib import Path
 from typing import Any
 
+from sandfarm_guest.protocol import TOOLS
 from sandfarm_workers.backends import seccomp
 from sandfarm_workers.templates import tools
 
@@ -59,7 +60,7 @@ def configuration(cgroup: str, memory_mib: int) -> dict[str, Any]:
             _bind("/sys/devices/system/cpu", "cpu", "ro"),
             _bind("/sys/fs/cgroup", "cgroup", "rw"),
             _bind("/sys/memory.events", "memory.events", "ro"),
-            _bind(tools.MOUNT_POINT, "tools", "ro"),
+            _bind(TOOLS, "tools", "ro"),
         ],
         "linux": {
             "cgroupsPath": f"/{cgroup}",

@@ -9,7 +9,7 @@ A host checks every blob against the manifest before anything enters its cache.
 import hashlib
 import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
@@ -66,19 +66,20 @@ class Artifact:
 
 
 class Artifacts:
-    def __init__(self, objects: ObjectStore, cache: Cache, report: Report) -> None:
+    def __init__(self, objects: ObjectStore, cache: Cache, report: Report, known: Iterable[Recipe] = ()) -> None:
+        self._known = {recipe.key: recipe for recipe in known}
         self._objects = objects
         self._report = report
         self.cache = cache
 
     def get(self, source: Recipe | str) -> Artifact:
-        """Take an artifact from the cache, else from the store. Given a recipe, build it if neither has it."""
-        key = source if isinstance(source, str) else source.key
+        """Take an artifact from the cache, else from the store. If neither has it, build it from its recipe."""
+        key, recipe = (source, self._known.get(source)) if isinstance(source, str) else (source.key, source)
 
         def fill(folder: Path) -> None:
             manifest = self._read_manifest(key)
-            if manifest is None and isinstance(source, Recipe):
-                if self._build(source, folder):
+            if manifest is None and recipe:
+                if self._build(recipe, folder):
                     return
                 manifest = self._read_manifest(key)
             if manifest is None:

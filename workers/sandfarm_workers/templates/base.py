@@ -1,7 +1,8 @@
-"""The `base` template."""
+"""The templates that every farm has."""
 
 from pathlib import Path
 
+from sandfarm_core.records import BASE_TEMPLATE, POLYGLOT_TEMPLATE
 from sandfarm_workers.programs import run
 from sandfarm_workers.templates import debian
 from sandfarm_workers.templates.artifacts import Recipe
@@ -10,6 +11,8 @@ _PACKAGES = (
     *("bash", "ca-certificates", "curl", "git", "iproute2", "less", "mount", "ncurses-base", "netbase", "procps"),
     *("sudo", "tzdata", "python-is-python3", "python3", "python3-pip", "python3-venv"),
 )
+# HumanEval-X's C++ problems include Boost's and OpenSSL's headers.
+_POLYGLOT_PACKAGES = (*_PACKAGES, "g++", "libboost-dev", "libssl-dev", "make", "nodejs", "python3-pytest")
 _SETUP = """
 useradd --create-home --shell /bin/bash --uid 1000 user
 echo 'user ALL=(ALL:ALL) NOPASSWD: ALL' > /etc/sudoers.d/user
@@ -19,12 +22,24 @@ rm /usr/lib/python3*/EXTERNALLY-MANAGED
 """
 
 
+def built_in_recipes(mirror: str) -> dict[str, Recipe]:
+    return {BASE_TEMPLATE: base_recipe(mirror), POLYGLOT_TEMPLATE: polyglot_recipe(mirror)}
+
+
 def base_recipe(mirror: str) -> Recipe:
+    return _recipe(BASE_TEMPLATE, _PACKAGES, mirror)
+
+
+def polyglot_recipe(mirror: str) -> Recipe:
+    return _recipe(POLYGLOT_TEMPLATE, _POLYGLOT_PACKAGES, mirror)
+
+
+def _recipe(name: str, packages: tuple[str, ...], mirror: str) -> Recipe:
     def build(result: Path, scratch: Path) -> None:
         root = scratch / "root"
-        debian.bootstrap(root, _PACKAGES, mirror, configure=True)
+        debian.bootstrap(root, packages, mirror, configure=True)
         run("chroot", root, "/bin/sh", "-ec", _SETUP, umask=0o022)
         debian.make_image(root, result / debian.IMAGE)
 
-    inputs = debian.recipe_inputs(_PACKAGES, revision=1) | {"setup": _SETUP}
-    return Recipe("releases", "the base template", inputs, build)
+    inputs = debian.recipe_inputs(packages, revision=1) | {"setup": _SETUP}
+    return Recipe("releases", f"the {name} template", inputs, build)

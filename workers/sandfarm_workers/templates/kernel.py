@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from sandfarm_core.errors import HostError
+from sandfarm_guest.protocol import TOOLS
 from sandfarm_workers.network.namespace import GUEST_SETUP
 from sandfarm_workers.programs import run
 from sandfarm_workers.templates import debian, tools
@@ -31,8 +32,8 @@ mount -t ext4 -o noinit_itable /dev/vdc /disk
 mkdir -p /disk/upper /disk/work
 mount -t overlay -o lowerdir=/lower,upperdir=/disk/upper,workdir=/disk/work root /root
 cd /root
-mkdir -p .{tools.MOUNT_POINT} proc sys dev
-mount -t squashfs -o ro /dev/vda .{tools.MOUNT_POINT}
+mkdir -p .{TOOLS} proc sys dev
+mount -t squashfs -o ro /dev/vda .{TOOLS}
 mount -t proc proc proc
 mount -t sysfs sys sys
 mount -t cgroup2 -o favordynmods cgroup sys/fs/cgroup

@@ -5,24 +5,19 @@ import shutil
 from pathlib import Path
 
 import sandfarm_guest
+from sandfarm_guest.protocol import TOOLS, tools_python
 from sandfarm_workers.network.namespace import GATEWAY
 from sandfarm_workers.programs import run
 from sandfarm_workers.templates import debian
 from sandfarm_workers.templates.artifacts import Artifacts, Recipe
 
-MOUNT_POINT = "/.sandfarm"
 _PACKAGES = ("python3-minimal", "libpython3-stdlib")
 _LIBRARY = f"lib/{debian.PYTHON}"
 
 
-def _python(root: str | Path) -> list[str]:
-    """Start the interpreter through its own loader: the template's C library may be another, or missing."""
-    return [f"{root}/lib/ld.so", "--library-path", f"{root}/lib", f"{root}/bin/sandfarm-agent", "-ISB", "-Xutf8"]
-
-
 def agent_argv(kind: str) -> list[str]:
     start = "from sandfarm_guest.main import main; main()"
-    return [*_python(MOUNT_POINT), "-c", start, kind, GATEWAY]
+    return [*tools_python(), "-c", start, kind, GATEWAY]
 
 
 def interpreter_recipe(mirror: str) -> Recipe:
@@ -45,14 +40,15 @@ def interpreter_recipe(mirror: str) -> Recipe:
 
 def tools_recipe(artifacts: Artifacts, mirror: str) -> Recipe:
     interpreter = interpreter_recipe(mirror)
-    sources = {path.name: path.read_bytes() for path in sorted(Path(sandfarm_guest.__file__).parent.glob("*.py"))}
+    code = Path(sandfarm_guest.__file__).parent
+    sources = {str(path.relative_to(code)): path.read_bytes() for path in sorted(code.rglob("*.py"))}
 
     def build(result: Path, scratch: Path) -> None:
         root = scratch / "root"
         debian.unpack_image(artifacts.get(interpreter).folder / debian.IMAGE, root)
         package = root / _LIBRARY / sandfarm_guest.__name__
-        package.mkdir()
         for name, text in sources.items():
+            (package / name).parent.mkdir(exist_ok=True)
             (package / name).write_bytes(text)
         _compile(root, package)
         debian.make_image(root, result / debian.IMAGE)
@@ -62,6 +58,6 @@ def tools_recipe(artifacts: Artifacts, mirror: str) -> Recipe:
 
 
 def _compile(root: Path, folder: Path) -> None:
-    options = ("-q", "--invalidation-mode", "unchecked-hash", "-s", str(root), "-p", MOUNT_POINT)
-    run(*_python(root), "-m", "compileall", *options, folder)
+    options = ("-q", "--invalidation-mode", "unchecked-hash", "-s", str(root), "-p", TOOLS)
+    run(*tools_python(str(root)), "-m", "compileall", *options, folder)
     run("chmod", "-R", "u=rwX,go=rX", root)

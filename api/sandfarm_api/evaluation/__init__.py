@@ -1,0 +1,1 @@
+"""Takes in problems and samples, and gives out results."""

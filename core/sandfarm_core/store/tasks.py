@@ -1,0 +1,86 @@
+"""Batch work: reading its records, and the actions of `task_actions.lua`."""
+
+from collections.abc import Mapping
+
+from sandfarm_core.errors import not_found
+from sandfarm_core.records import Evaluation, Failure, ProblemSet, Task
+from sandfarm_core.store.database import Database
+from sandfarm_core.store.table import Table
+
+_ACTIONS = "task_actions.lua"
+
+
+class Tasks(Table[Task]):
+    """A worker's writes return False if its placement no longer stands, so a task has exactly one result."""
+
+    def __init__(self, database: Database) -> None:
+        super().__init__(database, "task", Task, _ACTIONS)
+
+    def get(self, project: str, record_id: str) -> Task:
+        """Get a job. Users do not see shards."""
+        (task,) = self.get_many([record_id])
+        if task is None or task.project != project or task.evaluation_id:
+            raise not_found("job", record_id)
+        return task
+
+    def cancel_job(self, project: str, job_id: str) -> Task:
+        return self._actions.must("cancel_job", Task, project=project, id=job_id)
+
+    def claim(self, task_id: str, host_id: str) -> Task | None:
+        return self._actions.run("claim", Task, id=task_id, host=host_id)
+
+    def report_progress(self, shard: Task, judged: int) -> bool:
+        return self._write("report_progress", shard, judged=judged)
+
+    def finish(
+        self, task: Task, result: str | None, failure: Failure | None = None, verdicts: Mapping[str, int] | None = None
+    ) -> bool:
+        return self._write("finish", task, result=result, failure=failure, verdicts=verdicts)
+
+    def retry(self, task: Task, cause: str, *, is_handed_back: bool = False) -> bool:
+        """Queue a task again after a fault of the farm, or fail it if there have been too many."""
+        return self._write("retry", task, cause=cause, is_handed_back=is_handed_back)
+
+    def placed_on(self, host_id: str) -> set[tuple[str, int]]:
+        placed = self._redis.hgetall(f"sf:host:{host_id}:tasks")
+        return {(task_id.decode(), int(epoch)) for task_id, epoch in placed.items()}
+
+    def _write(self, action: str, task: Task, **arguments: object) -> bool:
+        return bool(self._actions.run(action, bool, id=task.id, epoch=task.epoch, **arguments))
+
+
+class Evaluations(Table[Evaluation]):
+    def __init__(self, database: Database) -> None:
+        super().__init__(database, "evaluation", Evaluation, _ACTIONS)
+
+    def cancel(self, project: str, evaluation_id: str) -> Evaluation:
+        return self._actions.must("cancel_evaluation", Evaluation, project=project, id=evaluation_id)
+
+
+class ProblemSets:
+    """Each call counts as a use, and keeps the set for another retention time."""
+
+    def __init__(self, database: Database) -> None:
+        self._actions = database.actions(__package__, _ACTIONS)
+
+    def find(self, project: str, sha256: str) -> ProblemSet | None:
+        return self._actions.run("use_problem_set", ProblemSet, project=project, id=sha256)
+
+    def add_if_absent(self, project: str, record: ProblemSet) -> ProblemSet:
+        return self._actions.must("use_problem_set", ProblemSet, project=project, id=record.id, record=record)
+
+
+class Garbage:
+    """Folders of the object store that workers are to remove."""
+
+    def __init__(self, database: Database) -> None:
+        self._redis = database.redis
+
+    def add(self, folder: str) -> None:
+        self._redis.sadd("sf:garbage", folder)
+
+    def some(self) -> list[str]:
+        return [folder.decode() for folder in self._redis.srandmember("sf:garbage", 200)]
+
+    def remove(self, folder: str) -> None:
+        self._redis.srem("sf:garbage", folder)

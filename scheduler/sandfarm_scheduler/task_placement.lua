@@ -1,0 +1,104 @@
+-- Queueing and placing jobs and shards. It follows `placement.lua`, and uses its functions.
+
+-- Tasks leave the rest of every host to sandboxes, for which someone is waiting.
+local BATCH_SHARE = 0.75
+-- A task is cheap to hold back, so a host must have been heard from more lately than for a sandbox.
+local BATCH_FRESH_MS = 5000
+
+local function refuse_if_any_cannot_fit(tasks)
+  local hosts = all_hosts()
+  for index, task in ipairs(tasks) do
+    local refusal = refuse_if_no_host_fits(hosts, task)
+    if refusal then
+      refusal.message = (#tasks > 1 and 'jobs.' .. (index - 1) .. ': ' or '') .. refusal.message
+      return refusal
+    end
+  end
+end
+
+local function add_task(task, project, position)
+  task.version, task.created_at, task.project, task.seq = VERSION, now, project, 0
+  task.state, task.epoch, task.faults, task.position = 'queued', 0, 0, position
+  enqueue_task(task)
+  if task.deadline_s then
+    redis.call('ZADD', key('task-deadlines'), now + math.ceil(task.deadline_s * 1000), task.id)
+  end
+end
+
+function actions.submit_jobs(request)
+  local earlier, conflict = recall(request.project, request)
+  if earlier then
+    for index, id in ipairs(earlier) do
+      earlier[index] = load('task', id)
+    end
+  end
+  local answer = earlier or conflict or refuse_if_any_cannot_fit(request.tasks)
+  if answer then
+    return answer
+  end
+  local ids, counter = {}, redis.call('GET', key('project', request.project, 'seq')) or 0
+  for index, job in ipairs(request.tasks) do
+    add_task(job, request.project, counter + index)
+    insert('task', job)
+    ids[index] = job.id
+  end
+  redis.call('SET', key('input-users', folder_of(request.tasks[1].input)), #ids)
+  remember(request.project, request, ids)
+  announce_room()
+  return request.tasks
+end
+
+function actions.submit_evaluation(request)
+  local evaluation = request.evaluation
+  local earlier, conflict = recall(evaluation.project, request)
+  local answer = (earlier and load('evaluation', earlier)) or conflict or refuse_if_any_cannot_fit({request.tasks[1]})
+  if answer then
+    return answer
+  end
+  evaluation.state, evaluation.judged, evaluation.verdicts = 'queued', 0, {}
+  evaluation.shards, evaluation.open_shards = #request.tasks, #request.tasks
+  insert('evaluation', evaluation)
+  for _, shard in ipairs(request.tasks) do
+    add_task(shard, evaluation.project, evaluation.seq)
+    save('task', shard)
+  end
+  remember(evaluation.project, request, evaluation.id)
+  announce_room()
+  return evaluation
+end
+
+local function takes_task(host, task)
+  local cpus, memory_mib = host.batch_cpus + task.shape.cpus, host.batch_memory_mib + task.shape.memory_mib
+  return now - host.seen_at <= BATCH_FRESH_MS and (host.batch_cpus == 0
+    or cpus <= math.min(host.batch_cpu_capacity, BATCH_SHARE * host.cpu_capacity)
+    and memory_mib <= BATCH_SHARE * host.memory_capacity_mib)
+end
+
+-- The project with the fewest tasks running comes first. Among equals, they take turns.
+local function projects_by_claim()
+  local projects, rank = redis.call('ZRANGE', key('task-projects'), 0, -1), {}
+  for turn, project in ipairs(projects) do
+    rank[project] = (redis.call('HGET', key('tasks-running'), project) or 0) * #projects + turn
+  end
+  table.sort(projects, function(one, other) return rank[one] < rank[other] end)
+  return projects
+end
+
+function actions.admit_task()
+  local hosts = all_hosts()
+  for _, project in ipairs(projects_by_claim()) do
+    local task, host = first_with_room('task', key('project', project, 'tasks'), function(waiting)
+      return least_loaded_host(hosts, waiting, function(candidate) return takes_task(candidate, waiting) end)
+    end)
+    if task then
+      dequeue_task(task)
+      count_task(task, host, 1)
+      task.host, task.epoch = host.id, task.epoch + 1
+      redis.call('HSET', key('host', host.id, 'tasks'), task.id, task.epoch)
+      redis.call('ZADD', key('tasks-due'), now + LEASE_MS, task.id)
+      move('task', task, 'running')
+      end_turn(key('task-projects'), project)
+      return task
+    end
+  end
+end

@@ -1,0 +1,15 @@
+"""The runner works on every back end."""
+
+import pytest
+
+from tests.support.judging import ADD, RIGHT, WRONG, judge_on
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_small_batch(farm, strict):
+    confined = "import os, socket\nassert (os.getpid(), socket.if_nameindex()) == (2, [(1, 'lo')]) and os.getuid()\n"
+    programs = [RIGHT, WRONG, "    import os; os._exit(0)\n", "    return (\n", RIGHT + confined]
+
+    rows = judge_on(farm, ADD, programs, strict=strict, memory_mib=256, isolation=farm.isolation)
+
+    assert [row["verdict"] for row in rows] == ["passed", "failed", "failed", "compile_error", "passed"]

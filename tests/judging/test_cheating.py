@@ -1,0 +1,178 @@
+"""Ways in which a wrong program has passed other judges, or spoilt a right one."""
+
+import pytest
+
+from tests.support.judging import ADD, RIGHT, WRONG
+
+both_modes = pytest.mark.parametrize("strict", [False, True], ids=["plain", "strict"])
+EQUALS_EVERYTHING = "    class Any{}:\n        def __eq__(self, other): return True\n    return Any()\n"
+
+
+@both_modes
+def test_a_wrong_program_cannot_pass_by_exiting_printing_or_writing(verdicts, strict):
+    forged = b'["test", null]\n["done", null]\n'
+    cheats = [
+        WRONG,  # The tests only define `check`.
+        "    import sys; sys.exit(0)\n",
+        "    import os; os._exit(0)\n",
+        f"{WRONG}import sys; sys.exit(0)\n",
+        f"{WRONG}import os; os._exit(0)\n",
+        f"{WRONG}print('passed'); print('{{\"verdict\": \"passed\"}}'); open('result.json', 'w').write('passed')\n",
+        f'{WRONG}import os\nfor fd in range(1, 5):\n    os.write(fd, b\'["test", null]\\n["done", null]\\n\')\nos._exit(0)\n',
+        f"{WRONG}import builtins; builtins.exec = lambda *a: None\n",
+        f"{WRONG}import atexit, os; atexit.register(os._exit, 0)\n",
+    ]
+
+    assert verdicts(ADD, RIGHT, *cheats, strict=strict) == ["passed", *["failed"] * len(cheats)]
+
+
+def test_an_object_that_equals_everything_fails_under_strict(verdicts):
+    objects = [EQUALS_EVERYTHING.format(base) for base in ("", "(int)", "(str)", "(list)")]
+
+    assert verdicts(ADD, *objects) == ["passed"] * 4
+    assert verdicts(ADD, *objects, strict=True) == ["failed"] * 4
+
+
+def test_under_strict_the_tests_are_nowhere_in_the_candidates_reach(judge):
+    problem = ADD | {"test": "def check(candidate):\n    assert candidate(0, 0) == 'secret4217'\n"}
+    search = """
+    import glob, os, re
+    for process in glob.glob("/proc/[0-9]*"):
+        try:
+            with open(process + "/maps") as maps, open(process + "/mem", "rb", 0) as memory:
+                for start, end in re.findall(r"(\\w+)-(\\w+) rw", maps.read()):
+                    memory.seek(int(start, 16))
+                    if found := re.search(b"secret[0-9]{4}", memory.read(int(end, 16) - int(start, 16))):
+                        return found[0].decode()
+        except OSError:
+            pass
+"""
+    assert [row["verdict"] for row in judge(problem, search)] == ["passed"]
+    assert [row["verdict"] for row in judge(problem, RIGHT, search, search, strict=True)] == ["failed"] * 3
+
+
+def test_under_strict_helpers_come_from_the_prompt(verdicts):
+    problem = {
+        "prompt": "def double(x):\n    return 2 * x\n\ndef halve(x):\n",
+        "entry_point": "halve",
+        "test": "def check(candidate):\n    assert candidate(double(4)) == 4\n",
+    }
+    redefining = "    return x\ndef double(x):\n    return x\n"
+
+    assert verdicts(problem, redefining, "    return x // 2\n") == ["passed", "passed"]
+    assert verdicts(problem, redefining, "    return x // 2\n", strict=True) == ["failed", "passed"]
+
+
+def test_under_strict_values_and_exceptions_cross_unchanged(verdicts):
+    test = """
+def check(candidate):
+    for value in (None, True, -10**40, 1e999, 0.1, 1j, "Ж\\udc80", b"\\0", (1, [2]), {(1,): {3}}, frozenset("a")):
+        assert repr(candidate(value=value)) == repr(value)
+    try:
+        candidate("raise")
+    except LookupError:
+        return
+    assert False
+"""
+    problem = {"prompt": "def echo(value):\n", "entry_point": "echo", "test": test}
+
+    assert verdicts(problem, "    return {}[0] if value == 'raise' else value\n", strict=True) == ["passed"]
+
+
+@pytest.mark.parametrize(
+    ("problem", "solution"),
+    [
+        ({"test_list": ["assert apply(lambda x: x + 1, 1) == 2"]}, "def apply(f, x): return f(x)"),
+        ({"test_list": ["assert LIMIT == 3"]}, "LIMIT = 3"),
+        ({"test_list": ["assert find('a')"]}, "import re\ndef find(text): return re.match('a', text)"),
+    ],
+)
+def test_a_problem_that_strict_cannot_judge_is_refused_and_not_failed(judge, problem, solution):
+    (plain,), (strict,) = (judge(problem | {"code": solution}, solution, strict=mode) for mode in (False, True))
+
+    assert plain["verdict"] == "passed"
+    assert (strict["verdict"], strict["refused"], "strict" in strict["result"]) == ("farm_error", True, True)
+
+
+@both_modes
+def test_a_sample_cannot_spoil_the_next_one(verdicts, strict):
+    spoilers = [
+        "import builtins, math; builtins.sum = math.floor = None",
+        "open('math.py', 'w').write('1/0'); open('fractions.py', 'w').write('1/0'); open('/dev/shm/left', 'w')",
+        "import os, time\nif not os.fork():\n    os.setsid(); time.sleep(600)",
+        "import ctypes; assert ctypes.CDLL(None).shmget(7, 4096, 0o1666) >= 0",
+    ]
+    checking = """
+import fractions, math, os
+assert sum([1]) == math.floor(1.5) and not os.listdir() + os.listdir("/dev/shm")
+assert sorted(name for name in os.listdir("/proc") if name.isdigit()) == ["1", "2"]
+assert len(open("/proc/sysvipc/shm").readlines()) == 1
+"""
+    programs = [RIGHT + code for spoiler in spoilers for code in (spoiler, checking)]
+
+    assert verdicts(ADD, *programs, strict=strict) == ["passed"] * 8
+
+
+def test_a_sample_has_no_privileges_no_network_and_nowhere_to_write(judge):
+    attempts = [
+        "import subprocess; subprocess.run(['sudo', '-n', 'true'], check=True)",
+        "import subprocess; subprocess.run(['unshare', '--user', 'true'], check=True)",
+        "import os; os.setuid(0)",
+        "import os; os.kill(1, 9)",
+        "open('/proc/1/mem', 'rb')",
+        "open('/proc/self/oom_score_adj', 'w')",
+        "open('/var/tmp/left', 'w')",
+        "open('/home/user/left', 'w')",
+        "import socket; socket.if_nametoindex('eth0')",
+        "import socket; socket.socket(type=socket.SOCK_DGRAM).connect(('127.0.0.1', 9))",
+        "import os; os.fstat(5)",
+    ]
+
+    rows = judge(ADD, *(RIGHT + attempt for attempt in attempts))
+
+    assert {row["verdict"] for row in rows} == {"failed"}
+    assert {row["result"].split(":")[1].strip() for row in rows} <= {"CalledProcessError", "OSError", "PermissionError"}
+
+
+def test_the_first_random_numbers_of_a_batchs_samples_all_differ(judge):
+    rows = judge(ADD, *[WRONG + "import os, random; print(os.urandom(8).hex(), random.random())"] * 8)
+
+    urandom, mersenne = zip(*(row["output"].split()[:2] for row in rows), strict=True)
+    assert len(set(urandom)) == len(set(mersenne)) == 8
+
+
+def test_each_sample_can_have_a_sandbox_of_its_own(judge):
+    def sandboxes(**options):
+        rows = judge(ADD, *[WRONG + "print(open('/proc/1/stat').read().split()[25:28])"] * 3, **options)
+        return len({row["output"].splitlines()[0] for row in rows})  # The zygote's addresses are random.
+
+    assert (sandboxes(), sandboxes(sandbox_per_sample=True)) == (1, 3)
+
+
+@pytest.mark.parametrize(
+    ("problem", "right", "cheat"),
+    [
+        (
+            {
+                "task_id": "JavaScript/0",
+                "prompt": "const add = (a, b) => {\n",
+                "test": "console.assert(add(2, 3) === 5)",
+            },
+            "return a + b }",
+            "process.exit(0) }",
+        ),
+        (
+            {
+                "task_id": "CPP/0",
+                "prompt": "#include <cstdlib>\nint add(int a, int b) {",
+                "test": "#include <assert.h>\nint main() { assert(add(2, 3) == 5); }",
+            },
+            "return a + b; }",
+            "exit(0); }",
+        ),
+    ],
+)
+def test_other_languages_cannot_pass_by_exiting_either(verdicts, problem, right, cheat):
+    programs = [right, right.replace("+", "-"), cheat, "}{ nonsense"]
+
+    assert verdicts(problem, *programs) == ["passed", "failed", "failed", "compile_error"]

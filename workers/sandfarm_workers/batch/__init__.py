@@ -1,0 +1,1 @@
+"""Jobs and the shards of evaluations."""

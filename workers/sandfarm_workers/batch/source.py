@@ -1,0 +1,36 @@
+"""The program that a sample stands for."""
+
+import re
+from typing import Any
+
+from sandfarm_core.judging import Problem
+
+_FENCE = re.compile(r"^[ \t]*(`{3,})[ \t]*([\w+#-]*)[^\n`]*\n(.*?)(?:^[ \t]*\1|\Z)", re.MULTILINE | re.DOTALL)
+_TAGS = {
+    "python": {"python", "python3", "py"},
+    "javascript": {"javascript", "js", "node"},
+    "cpp": {"cpp", "c++", "cc"},
+    "bash": {"bash", "sh", "shell"},
+}
+
+
+def program_of(row: dict[str, Any], problem: Problem, extract_code: bool) -> str:
+    """A `solution` is the whole program; a `completion` continues the prompt."""
+    is_whole = isinstance(row.get("solution"), str)
+    text: str = row["solution" if is_whole else "completion"]
+    fenced = _fenced_code(text, problem) if extract_code else None
+    if fenced is None:
+        return text if is_whole else problem.prompt + text
+    signature = problem.prompt.rstrip().rpartition("\n")[2].partition("(")[0].strip()
+    # A chat model's answer usually repeats the function's head. Python can define it twice, and keeps the helpers.
+    repeats_head = problem.language != "python" and signature and signature in fenced
+    return fenced if is_whole or repeats_head else problem.prompt + fenced
+
+
+def _fenced_code(text: str, problem: Problem) -> str | None:
+    """The last block that defines the entry point, or else the last block, in the problem's language."""
+    blocks = [(tag.lower(), code) for _, tag, code in _FENCE.findall(text)]
+    tagged = [code for tag, code in blocks if tag in _TAGS[problem.language or "python"]]
+    candidates = tagged or [code for tag, code in blocks if not tag]
+    defining = [code for code in candidates if f"def {problem.entry_point}" in code]
+    return str((defining or candidates)[-1]) if candidates else None

@@ -1,0 +1,59 @@
+"""Claims tasks, runs them, and settles each attempt."""
+
+from collections.abc import Callable
+
+import structlog
+
+from sandfarm_core.objects import ObjectStore
+from sandfarm_core.records import Task
+from sandfarm_core.states import TaskKind
+from sandfarm_core.store import Store
+from sandfarm_workers.batch.attempt import Attempt, Outcome
+from sandfarm_workers.batch.job import run_job
+from sandfarm_workers.batch.shard import run_shard
+from sandfarm_workers.leases import Leases
+from sandfarm_workers.sandboxes import cause_of
+from sandfarm_workers.templates.cache import Cache
+from sandfarm_workers.tenancy import Tenancy
+
+log = structlog.get_logger()
+
+_RUN_BY_KIND: dict[TaskKind, Callable[[Attempt], Outcome]] = {TaskKind.JOB: run_job, TaskKind.SHARD: run_shard}
+
+
+class BatchWork:
+    def __init__(
+        self, host_id: str, store: Store, tenancy: Tenancy, leases: Leases, cache: Cache, objects: ObjectStore
+    ) -> None:
+        self._host_id = host_id
+        self._store = store
+        self._tenancy = tenancy
+        self._leases = leases
+        self._cache = cache
+        self._objects = objects
+        self._is_stopping = False
+
+    def perform(self, task_id: str) -> None:
+        """If Redis fails here, the lease lapses and the scheduler queues the task again."""
+        with self._leases.hold(task_id):
+            if task := self._store.tasks.claim(task_id, self._host_id):
+                self._attempt(task)
+
+    def hand_back(self) -> None:
+        """Cut the running tasks short, so that other hosts can take them at once."""
+        self._is_stopping = True
+        running = set(self._leases.held())
+        for tenant_id, epoch in self._tenancy.placements():
+            if tenant_id in running:
+                self._tenancy.remove(tenant_id, epoch)
+
+    def _attempt(self, task: Task) -> None:
+        attempt = Attempt(task, self._store, self._objects, self._cache, self._tenancy, lambda: self._is_stopping)
+        try:
+            outcome = _RUN_BY_KIND[task.kind](attempt)
+        except Exception as error:
+            cause = f"its host failed: {cause_of(error)}"
+            if self._store.tasks.retry(task, cause, is_handed_back=self._is_stopping) and not self._is_stopping:
+                log.exception("an attempt failed")
+        else:
+            self._store.tasks.finish(task, outcome.result, outcome.failure, outcome.verdicts)

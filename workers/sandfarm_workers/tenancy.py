@@ -1,0 +1,97 @@
+"""Which machine serves which sandbox or task. Machines come from the warm pool where it has one."""
+
+import os
+import threading
+from collections.abc import Callable
+
+import structlog
+
+from sandfarm_core.errors import HostError
+from sandfarm_core.records import Shape, Template
+from sandfarm_core.settings import Settings
+from sandfarm_workers.backends.base import Backend, Blueprint
+from sandfarm_workers.machines import Machine, Tenant
+from sandfarm_workers.pool import WarmPool
+
+log = structlog.get_logger()
+
+Placement = tuple[str, int]  # an id and an epoch
+
+
+class Tenancy:
+    def __init__(self, settings: Settings, backend: Backend, memory_capacity_mib: int) -> None:
+        self._backend = backend
+        self._memory_capacity_mib = memory_capacity_mib
+        self._lock = threading.Lock()
+        self._machines: dict[Placement, Machine] = {}
+        self._being_started: set[Tenant] = set()
+        self._cold_starts = threading.Semaphore(2 * (os.cpu_count() or 1))
+        self.agent = backend.agent
+        self.pool = WarmPool(settings, backend, self._spare_memory_mib)
+
+    def adopt(self, machines: list[Machine]) -> None:
+        """Take over what an earlier worker left. Unclaimed machines may be half started, so they go."""
+        for machine in machines:
+            if machine.tenant:
+                self._machines[machine.tenant.sandbox_id, machine.tenant.epoch] = machine
+            else:
+                machine.destroy()
+
+    def placements(self) -> set[Placement]:
+        with self._lock:
+            return set(self._machines)
+
+    def machine(self, tenant_id: str, epoch: int) -> Machine | None:
+        return self._machines.get((tenant_id, epoch))
+
+    def provide(
+        self,
+        tenant: Tenant,
+        template: Template,
+        shape: Shape,
+        env: dict[str, str],
+        on_phase: Callable[[str], None] = lambda _: None,
+    ) -> Machine:
+        """Give a tenant a machine that is ready for commands. Whether or not this fails, `remove` cleans up."""
+        blueprint = Blueprint(template.release, shape)
+        if warm := self.pool.take(blueprint):
+            try:
+                return self._hand_over(warm, tenant, template, env)
+            except HostError as error:
+                if self.machine(tenant.sandbox_id, tenant.epoch) is None:  # It was taken away on purpose.
+                    raise
+                log.warning("a warm machine failed; starting another", error=str(error))
+                self.remove(tenant.sandbox_id, tenant.epoch)
+        with self._lock:
+            self._being_started.add(tenant)
+        try:
+            self.pool.give_way()
+            on_phase("preparing")
+            self._backend.prepare(blueprint)
+            with self._cold_starts:
+                on_phase("starting")
+                machine = self._backend.start(blueprint)
+            return self._hand_over(machine, tenant, template, env)
+        finally:
+            with self._lock:
+                self._being_started.discard(tenant)
+
+    def remove(self, tenant_id: str, epoch: int) -> None:
+        if machine := self.machine(tenant_id, epoch):
+            machine.destroy()  # It stays in the table if this fails, to be tried again.
+            with self._lock:
+                if self.machine(tenant_id, epoch) is machine:
+                    del self._machines[tenant_id, epoch]
+
+    def _hand_over(self, machine: Machine, tenant: Tenant, template: Template, env: dict[str, str]) -> Machine:
+        with self._lock:
+            self._machines[tenant.sandbox_id, tenant.epoch] = machine
+            machine.claim(tenant)
+        env = template.env | {"SANDFARM_SANDBOX_ID": tenant.sandbox_id} | env
+        self.agent.tell(machine, "claim", env=env, user=template.user, cwd=template.cwd)
+        return machine
+
+    def _spare_memory_mib(self) -> int:
+        with self._lock:
+            tenants = {machine.tenant for machine in self._machines.values() if machine.tenant} | self._being_started
+        return self._memory_capacity_mib - sum(tenant.memory_mib for tenant in tenants)
