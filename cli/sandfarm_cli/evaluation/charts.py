@@ -56,7 +56,7 @@ def cpu_histogram(times_ms: Sequence[int]) -> str:
             f'<text x="{48 * index + 24}" y="{85 - height:.1f}" text-anchor="middle">{count:,}</text>',
         ]
     for index, edge in enumerate(_CPU_EDGES_MS, 1):
-        label = f"{edge} ms" if edge < 1000 else f"{edge // 1000} s"
+        label = f"{edge} ms" if edge < 100 else f"{edge / 1000:g} s"
         shapes.append(f'<text x="{48 * index}" y="106" text-anchor="middle">{label}</text>')
     return _svg("Samples by CPU time", 480, 112, shapes)
 

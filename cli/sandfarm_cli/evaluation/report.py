@@ -67,7 +67,7 @@ def _warning(evaluation: Evaluation, summary: Summary) -> str:
 
 def _figures(evaluation: Evaluation, summary: Summary) -> str:
     figures = [
-        (f"pass@{score.k}", f"{score.estimate:.1%}", f"95% CI {score.low:.1%} to {score.high:.1%}")
+        (f"pass@{score.k}", f"{score.estimate:.1%}", f"95% CI {score.low * 100:.1f}–{score.high:.1%}")
         for score in summary.pass_at_k[:3]
     ]
     figures.append(("Samples", f"{summary.samples:,}", f"{summary.verdicts['passed']:,} passed"))
