@@ -32,7 +32,7 @@ class Runner:
         """Return a link that will last `for_s`. A sandbox that is slow to start stays for a later call."""
         farm, project = self._farm, self._project
         lifetime_s = min(for_s + _IDLE_LIFE_S, farm.settings.max_lifetime_s)
-        if self._link and time.monotonic() > self._lives_until - 1:
+        if self._sandbox and not self._is_usable(self._sandbox):
             self.discard()
         if self._sandbox is None:
             memory_mib = min(_MEMORY_MIB, max(farm.settings.memory_sizes_mib))
@@ -48,6 +48,11 @@ class Runner:
             self._lives_until = time.monotonic() + lifetime_s
             farm.extend_sandbox(project, self._sandbox.id, lifetime_s)
         return self._link
+
+    def _is_usable(self, sandbox: Sandbox) -> bool:
+        (latest,) = self._farm.store.sandboxes.get_many([sandbox.id])
+        is_expiring = self._link is not None and time.monotonic() > self._lives_until - 1
+        return latest is not None and latest.end_reason is None and not is_expiring
 
     def discard(self) -> None:
         if self._link:

@@ -8,7 +8,13 @@ import pytest
 
 from tests.support.processes import ROOT, clean_environment
 
-PAGES = {"README.md": ["python"], "docs/usage.md": ["python", "sh"], "docs/api.md": ["sh"]}
+PAGES = {
+    "README.md": ["python"],
+    "docs/usage.md": ["python", "sh"],
+    "docs/api.md": ["sh"],
+    "docs/jobs.md": ["python"],
+    "docs/evaluation.md": ["python"],
+}
 EXAMPLES = [
     pytest.param(language, code, id=f"{page}-{language}-{number}")
     for page, languages in PAGES.items()

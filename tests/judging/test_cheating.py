@@ -18,7 +18,7 @@ def test_a_wrong_program_cannot_pass_by_exiting_printing_or_writing(verdicts, st
         f"{WRONG}import sys; sys.exit(0)\n",
         f"{WRONG}import os; os._exit(0)\n",
         f"{WRONG}print('passed'); print('{{\"verdict\": \"passed\"}}'); open('result.json', 'w').write('passed')\n",
-        f'{WRONG}import os\nfor fd in range(1, 5):\n    os.write(fd, b\'["test", null]\\n["done", null]\\n\')\nos._exit(0)\n',
+        f"{WRONG}import os\nfor fd in (1, 2, 3): os.write(fd, {forged!r})\nos._exit(0)\n",
         f"{WRONG}import builtins; builtins.exec = lambda *a: None\n",
         f"{WRONG}import atexit, os; atexit.register(os._exit, 0)\n",
     ]
@@ -143,7 +143,7 @@ def test_the_first_random_numbers_of_a_batchs_samples_all_differ(judge):
 
 def test_each_sample_can_have_a_sandbox_of_its_own(judge):
     def sandboxes(**options):
-        rows = judge(ADD, *[WRONG + "print(open('/proc/1/stat').read().split()[25:28])"] * 3, **options)
+        rows = judge(ADD, *[WRONG + "import os; print(id(os))"] * 3, **options)
         return len({row["output"].splitlines()[0] for row in rows})  # The zygote's addresses are random.
 
     assert (sandboxes(), sandboxes(sandbox_per_sample=True)) == (1, 3)

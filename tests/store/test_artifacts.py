@@ -118,6 +118,17 @@ def test_packing_keeps_every_byte(tmp_path_factory, writes, size):
     assert (folder / "copy").read_bytes() == (folder / "file").read_bytes()
 
 
+def test_a_cache_can_drop_what_has_gone_unused(tmp_path):
+    cache = Cache(tmp_path)
+    for name in ("used", "unused"):
+        os.utime(cache.folder(f"kind/{name}", lambda _: None), (0, 0))
+    cache.folder("kind/used", lambda _: pytest.fail("filled twice"))
+
+    cache.discard_unused("kind", for_s=60)
+
+    assert os.listdir(tmp_path / "kind") == ["used"]
+
+
 def test_zeros_become_holes(tmp_path):
     (tmp_path / "file").write_bytes(bytes(8 << 20) + b"end")
 

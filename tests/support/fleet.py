@@ -31,7 +31,8 @@ class Fleet(ExitStack):
     def start(self):
         self.redis = self._own(RedisServer(self.folder))
         self._settings["redis_url"] = self.redis.url
-        self.store = Store(load_settings(self._environment()))
+        self.settings = load_settings(self._environment())
+        self.store = Store(self.settings)
         api_settings = {"signing_key": self.signing_key, "operator_key": self.key, "api_listen": self.url[7:]}
         self.api = self._serve("api", "api", **api_settings)
         self.scheduler = self._serve("scheduler", "scheduler")

@@ -91,6 +91,7 @@ def _serve(settings: Settings, host: HostFolder) -> None:
         tenancy.pool.review()
 
     def collect_garbage() -> None:
+        artifacts.cache.discard_unused("problem-sets", for_s=3600)
         for folder in store.garbage.some():
             objects.delete_folder(folder)
             store.garbage.remove(folder)

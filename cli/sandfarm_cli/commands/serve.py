@@ -11,9 +11,9 @@ if TYPE_CHECKING:
 app = typer.Typer(
     help="""Run one role of a fleet.
 
-    Every role needs SANDFARM_REDIS_URL, with a password. The API also needs SANDFARM_SIGNING_KEY, and
-    SANDFARM_OPERATOR_KEY for the first key. A worker needs SANDFARM_PUBLIC_KEY and SANDFARM_OBJECT_STORE
-    (s3://BUCKET or a folder). `sandfarm serve secrets` makes the three keys.
+    Every role needs SANDFARM_REDIS_URL, with a password. The API and workers need SANDFARM_OBJECT_STORE
+    (s3://BUCKET or a folder). The API also needs SANDFARM_SIGNING_KEY, and SANDFARM_OPERATOR_KEY for the
+    first key; a worker needs SANDFARM_PUBLIC_KEY. `sandfarm serve secrets` makes the three keys.
     """,
     no_args_is_help=True,
 )

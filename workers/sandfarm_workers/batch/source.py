@@ -21,10 +21,13 @@ def program_of(row: dict[str, Any], problem: Problem, extract_code: bool) -> str
     fenced = _fenced_code(text, problem) if extract_code else None
     if fenced is None:
         return text if is_whole else problem.prompt + text
-    signature = problem.prompt.rstrip().rpartition("\n")[2].partition("(")[0].strip()
-    # A chat model's answer usually repeats the function's head. Python can define it twice, and keeps the helpers.
-    repeats_head = problem.language != "python" and signature and signature in fenced
-    return fenced if is_whole or repeats_head else problem.prompt + fenced
+    if is_whole:
+        return fenced
+    # A chat model usually repeats the function's head. What the prompt has before that head is still needed.
+    last_line = problem.prompt.rstrip().rpartition("\n")[2]
+    head = f"def {problem.entry_point}" if problem.entry_point else last_line.partition("(")[0].strip()
+    repeats_head = head and head in problem.prompt and re.search(rf"^{re.escape(head)}\s*\(", fenced, re.MULTILINE)
+    return (problem.prompt.rpartition(head)[0] if repeats_head else problem.prompt) + fenced
 
 
 def _fenced_code(text: str, problem: Problem) -> str | None:

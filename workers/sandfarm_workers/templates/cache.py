@@ -4,6 +4,7 @@ import os
 import shutil
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -29,7 +30,15 @@ class Cache:
                     run("sync", "--file-system", draft)  # or a power cut could leave the name without the content
                     target.parent.mkdir(parents=True, exist_ok=True)
                     os.rename(draft, target)
+            os.utime(target)
         return target
+
+    def discard_unused(self, kind: str, for_s: float) -> None:
+        for folder in (self._root / kind).glob("*"):
+            with self._locks.setdefault(f"{kind}/{folder.name}", threading.Lock()):
+                if time.time() - folder.stat().st_mtime > for_s:
+                    with self.scratch() as scratch:
+                        folder.rename(scratch / "unused")
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
