@@ -1,0 +1,148 @@
+import posixpath
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import quote
+
+from flask import Response, request
+from marshmallow import Schema, fields, validate
+
+from sandfarm_api import inputs
+from sandfarm_api.endpoints import BYTES, Call, Routes
+from sandfarm_api.fields import count, matching, text
+from sandfarm_api.job_intake import accept_jobs
+from sandfarm_api.job_output import JobOutput
+from sandfarm_api.job_schemas import ArtifactListSchema, JobSchema, SubmissionSchema, SubmittedSchema
+from sandfarm_api.schemas import PageQuery, page_of
+from sandfarm_core import jobs
+from sandfarm_core.errors import RequestError, invalid, not_found
+from sandfarm_core.jobs import ArtifactIndex
+from sandfarm_core.objects import read_span
+from sandfarm_core.records import Task
+from sandfarm_core.states import OperationState
+
+__all__ = ["JobSchema", "routes"]
+
+routes = Routes()
+
+MAX_BODY_BYTES = 32 << 20
+
+
+class JobQuery(PageQuery):
+    state = fields.List(fields.Enum(OperationState, by_value=True), load_default=list(OperationState))
+    label = fields.List(fields.String(validate=matching(r"[^=]+=[\s\S]*", "NAME=VALUE")), load_default=[])
+
+
+class OutputQuery(Schema):
+    stream = fields.String(load_default="stdout", validate=validate.OneOf(["stdout", "stderr"]))
+    offset = count(0, jobs.MAX_STREAM_BYTES, load_default=0)
+    follow = fields.Boolean(load_default=False, metadata={"description": "Stream it until the job has ended."})
+
+
+class ArtifactQuery(Schema):
+    path = text(4096, required=True, metadata={"description": "As the list of artifacts has it."})
+
+
+@routes.add(
+    "POST",
+    "/jobs",
+    body=SubmissionSchema(),
+    max_body_bytes=MAX_BODY_BYTES,
+    reply=SubmittedSchema(),
+    statuses=(202, 200),
+    headers=("Prefer", "Idempotency-Key"),
+)
+def submit_jobs(call: Call) -> tuple[Any, int]:
+    """Submit one job, or up to 1,000
+
+    All are queued, or none. For one job with `Prefer: wait`, status 200 says that it has ended.
+    """
+    wait_s, is_bulk = inputs.preferred_wait_s(), "jobs" in call.body
+    if wait_s and is_bulk:
+        raise invalid("Prefer", "`wait` is for one job, not for `jobs`")
+    queued = accept_jobs(call.farm, call.project, call.body, inputs.idempotency(call.body))
+    if is_bulk:
+        return {"job_ids": [job.id for job in queued]}, 202
+    job = call.farm.await_end(call.farm.store.tasks, call.project, queued[0].id, wait_s) if wait_s else queued[0]
+    return job, 200 if job.state.is_final else 202
+
+
+@routes.add("GET", "/jobs", query=JobQuery(), reply=page_of(JobSchema))
+def list_jobs(call: Call) -> Any:
+    """List jobs, newest first
+
+    A job must carry every `label`.
+    """
+    states = call.query["state"]
+    wanted_labels = {tuple(label.split("=", 1)) for label in call.query["label"]}
+
+    def matches(job: Task) -> bool:
+        return job.state in states and wanted_labels <= job.labels.items()
+
+    only_open = not any(state.is_final for state in states)
+    return call.farm.store.tasks.page(
+        call.project, matches, call.query["limit"], call.query["cursor"], only_open=only_open
+    )
+
+
+@routes.add("GET", "/jobs/<job_id>", reply=JobSchema(), headers=("Prefer",))
+def get_job(call: Call, job_id: str) -> Task:
+    """Get a job, or wait for its end"""
+    return call.farm.await_end(call.farm.store.tasks, call.project, job_id, inputs.preferred_wait_s())
+
+
+@routes.add("POST", "/jobs/<job_id>/cancel", reply=JobSchema())
+def cancel_job(call: Call, job_id: str) -> Task:
+    """Cancel a job that is queued or running"""
+    return call.farm.store.tasks.cancel_job(call.project, job_id)
+
+
+@routes.add("GET", "/jobs/<job_id>/output", query=OutputQuery(), reply=BYTES)
+def read_job_output(call: Call, job_id: str) -> Response:
+    """Read a job's stdout or stderr
+
+    The header `Sandfarm-Attempt` says whose bytes these are. If the job is run again, the connection is cut.
+    """
+    job = call.farm.store.tasks.get(call.project, job_id)
+    if not call.query["follow"]:
+        _require_ended(job, "wait for it, or follow its output")
+    caller = request.environ.get("gunicorn.socket")
+    output = JobOutput(call.farm, job, call.query["stream"], call.query["offset"], caller)
+    return _download(output.blocks(), {"Sandfarm-Attempt": str(output.attempt), "X-Accel-Buffering": "no"})
+
+
+@routes.add("GET", "/jobs/<job_id>/artifacts", reply=ArtifactListSchema())
+def list_artifacts(call: Call, job_id: str) -> ArtifactIndex:
+    """List a job's artifacts, and the paths that were missing or left out"""
+    job = call.farm.store.tasks.get(call.project, job_id)
+    _require_ended(job, "its artifacts are collected at its end")
+    result = jobs.result_of(job)
+    return jobs.load(call.farm.objects, result.index, ArtifactIndex) if result and result.index else ArtifactIndex()
+
+
+@routes.add("GET", "/jobs/<job_id>/artifact", query=ArtifactQuery(), reply=BYTES)
+def read_artifact(call: Call, job_id: str) -> Response:
+    """Read one artifact"""
+    path = posixpath.normpath(call.query["path"])
+    for artifact in list_artifacts(call, job_id).artifacts:
+        if artifact.path == path:
+            headers = {
+                "Content-Disposition": f"attachment; filename*=UTF-8''{quote(posixpath.basename(path), safe='')}",
+                "Content-Length": str(artifact.content.size),
+            }
+            return _download(read_span(call.farm.objects, artifact.content), headers)
+    raise not_found("artifact", path)
+
+
+def _require_ended(job: Task, advice: str) -> None:
+    if not job.state.is_final:
+        raise RequestError("not_finished", f"job {job.id} is still {job.state}; {advice}")
+
+
+def _download(blocks: Iterator[bytes], headers: dict[str, str]) -> Response:
+    first = next(blocks, b"")  # A failure of the object store must come before the status line.
+
+    def body() -> Iterator[bytes]:
+        yield first
+        yield from blocks
+
+    return Response(body(), mimetype=BYTES, headers=headers)

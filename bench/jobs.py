@@ -1,0 +1,85 @@
+"""How fast a full farm accepts jobs in bulk: `python -m bench.jobs`, as root."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import redis
+
+from bench.farm import running_farm
+from sandfarm import Client
+from sandfarm.job_calls import submit_many
+from sandfarm.job_models import JobSpec
+
+JOBS = 10_000
+TARGET_PER_S = 2000
+
+
+def specs() -> list[JobSpec]:
+    return [
+        {"command": "python3 main.py", "files": {"main.py": f"print({number} ** 2)"}, "labels": {"run": "bench"}}
+        for number in range(JOBS)
+    ]
+
+
+def fill(client: Client) -> None:
+    """Take all the room that the farm gives to jobs, with jobs that only sleep."""
+    ids = client.jobs.submit_many([{"command": "sleep 600", "priority": 100}] * (8 * (os.cpu_count() or 1)))
+    client.jobs.wait(client.jobs.submit("true", deadline=5).id, timeout=60)  # time for the others to start
+    if client.jobs.get(ids[-1]).state != "queued":
+        raise RuntimeError("the farm is not full")
+
+
+def farm_rate(client: Client) -> float:
+    jobs = specs()
+    started = time.perf_counter()
+    ids = client.jobs.submit_many(jobs)
+    elapsed_s = time.perf_counter() - started
+    if len(set(ids)) != JOBS or client.jobs.get(ids[0]).state != "queued":
+        raise RuntimeError("not all jobs are waiting")
+    return JOBS / elapsed_s
+
+
+@contextmanager
+def bare_redis(folder: Path) -> Iterator[redis.Redis]:
+    path = folder / "baseline.sock"
+    argv = ["redis-server", "--port", "0", "--unixsocket", str(path), "--dir", str(folder), "--appendonly", "yes"]
+    with subprocess.Popen(argv, stdout=subprocess.DEVNULL) as server:
+        try:
+            while not path.exists() and server.poll() is None:
+                time.sleep(0.05)
+            yield redis.Redis(unix_socket_path=str(path))
+        finally:
+            server.terminate()
+
+
+def baseline_rate(queue: redis.Redis) -> float:
+    """The same request bodies, built, parsed and pushed onto a list: no HTTP, checks, object store or events."""
+    jobs = specs()
+    queue.ping()
+    started = time.perf_counter()
+    for call in submit_many(jobs):
+        queue.rpush("jobs", *map(json.dumps, json.loads(call.content)["jobs"]))
+    return JOBS / (time.perf_counter() - started)
+
+
+def main() -> int:
+    with tempfile.TemporaryDirectory(prefix="sandfarm-bench-") as name:
+        with running_farm(Path(name) / "farm", "container") as client:
+            fill(client)
+            rate = farm_rate(client)
+        with bare_redis(Path(name)) as queue:
+            baseline = baseline_rate(queue)
+    print(f"{JOBS:,} jobs accepted by a full farm: {rate:,.0f} a second (target: {TARGET_PER_S:,})")
+    print(f"the same bodies parsed and pushed to a bare Redis: {baseline:,.0f} a second")
+    return 0 if rate >= TARGET_PER_S else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
