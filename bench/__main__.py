@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from bench import create, evaluation, rewards
+from bench import create, evaluation, jobs, rewards
 from sandfarm_workers.preflight import cpu_info
 
 # Each prints its table, and returns whether it met its targets.
@@ -13,6 +13,7 @@ BENCHMARKS: dict[str, Callable[[argparse.Namespace], bool]] = {
     "create": create.run,
     "evaluation": evaluation.run,
     "rewards": rewards.run,
+    "jobs": jobs.run,
 }
 
 

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from sandfarm import Client
+from sandfarm_core.objects import FolderStore
 
 # Shared with the tests, so that the base template is built once.
 OBJECTS = Path(__file__).parents[1] / ".cache" / "objects"
@@ -34,6 +35,8 @@ def running_farm(folder: Path, backend: str) -> Iterator[Client]:
             yield client
     finally:
         subprocess.run([*SANDFARM, "down"], env=env, check=True)
+        for name in ("evaluations", "job-inputs", "jobs", "problem-sets"):  # No farm is left to collect these.
+            FolderStore(OBJECTS).delete_folder(name)
 
 
 def wait_for_full_pool(client: Client) -> None:

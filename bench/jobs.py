@@ -1,9 +1,9 @@
-"""How fast a full farm accepts jobs in bulk: `python -m bench.jobs`, as root."""
+"""How fast a full farm accepts jobs in bulk."""
 
+import argparse
 import json
 import os
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -69,17 +69,14 @@ def baseline_rate(queue: redis.Redis) -> float:
     return JOBS / (time.perf_counter() - started)
 
 
-def main() -> int:
-    with tempfile.TemporaryDirectory(prefix="sandfarm-bench-") as name:
-        with running_farm(Path(name) / "farm", "container") as client:
+def run(options: argparse.Namespace) -> bool:
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as name:
+        with running_farm(Path(name) / "farm", options.backend) as client:
             fill(client)
             rate = farm_rate(client)
         with bare_redis(Path(name)) as queue:
             baseline = baseline_rate(queue)
-    print(f"{JOBS:,} jobs accepted by a full farm: {rate:,.0f} a second (target: {TARGET_PER_S:,})")
-    print(f"the same bodies parsed and pushed to a bare Redis: {baseline:,.0f} a second")
-    return 0 if rate >= TARGET_PER_S else 1
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    print(f"| {JOBS:,} jobs | A second | Against the baseline |\n|---|---|---|")
+    print(f"| The same bodies parsed and pushed to a bare Redis | {baseline:,.0f} | 1.00× |")
+    print(f"| Accepted by a full farm | {rate:,.0f} | {rate / baseline:.2f}× |")
+    return rate >= TARGET_PER_S

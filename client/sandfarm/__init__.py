@@ -18,6 +18,7 @@ from sandfarm.errors import (
     Unavailable,
 )
 from sandfarm.evaluation_models import Evaluation, ProblemSet, SampleResult
+from sandfarm.job_models import Artifact, Artifacts, Job, JobFile, JobResult
 from sandfarm.models import CommandResult, Event, FileEntry, Operation, Output, Phase, Process, SandboxInfo
 from sandfarm.sandbox import Sandbox
 
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
     from sandfarm.aio import AsyncClient, AsyncCommand, AsyncSandbox
 
 __all__ = [
+    "Artifact",
+    "Artifacts",
     "AsyncClient",
     "AsyncCommand",
     "AsyncSandbox",
@@ -37,6 +40,9 @@ __all__ = [
     "Event",
     "FileEntry",
     "InvalidRequest",
+    "Job",
+    "JobFile",
+    "JobResult",
     "NotFound",
     "Operation",
     "Output",

@@ -44,11 +44,11 @@ class Call(Generic[T]):
 Page = tuple[list[T], str | None]
 
 
-def _one(model: type[T], key: str | None = None) -> Callable[[httpx.Response], T]:
+def read_one(model: type[T], key: str | None = None) -> Callable[[httpx.Response], T]:
     return lambda response: parse(model, response.json()[key] if key else response.json())
 
 
-def _page(model: type[T]) -> Callable[[httpx.Response], Page[T]]:
+def read_page(model: type[T]) -> Callable[[httpx.Response], Page[T]]:
     def read(response: httpx.Response) -> Page[T]:
         page = response.json()
         return [parse(model, item) for item in page["data"]], page["next_cursor"]
@@ -62,41 +62,47 @@ def path_of(collection: str, record_id: str, rest: str = "") -> str:
     return f"/v1/{collection}/{quote(record_id, safe='', errors='replace')}{rest}"
 
 
-def _waiting(seconds: float) -> dict[str, str]:
+def wait_header(seconds: float) -> dict[str, str]:
     return {"Prefer": f"wait={seconds:.3f}"} if seconds > 0 else {}
 
 
-def _once() -> dict[str, str]:
+def idempotency_header() -> dict[str, str]:
     return {"Idempotency-Key": os.urandom(16).hex()}
 
 
-def _given(options: Mapping[str, Any]) -> dict[str, Any]:
+def plain_options(options: Mapping[str, Any]) -> dict[str, Any]:
     plain = {name: dict(value) if isinstance(value, Mapping) else value for name, value in options.items()}
     return {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in plain.items()}
 
 
 def create_sandbox(template: str, options: models.SandboxOptions, wait: bool) -> Call[SandboxInfo]:
-    body = {"template": template, **_given(options)}
+    body = {"template": template, **plain_options(options)}
     wait_s = 1 if wait else 0  # briefly, since the caller cannot clean up before it knows the id
-    return Call("POST", "/v1/sandboxes", _one(SandboxInfo, "sandbox"), json=body, headers=_once() | _waiting(wait_s))
+    return Call(
+        "POST",
+        "/v1/sandboxes",
+        read_one(SandboxInfo, "sandbox"),
+        json=body,
+        headers=idempotency_header() | wait_header(wait_s),
+    )
 
 
 def get_sandbox(sandbox_id: str) -> Call[SandboxInfo]:
-    return Call("GET", path_of("sandboxes", sandbox_id), _one(SandboxInfo))
+    return Call("GET", path_of("sandboxes", sandbox_id), read_one(SandboxInfo))
 
 
 def list_sandboxes(filters: models.SandboxFilters) -> Call[Page[SandboxInfo]]:
     labels = [f"{name}={value}" for name, value in (filters.get("labels") or {}).items()]
-    return Call("GET", "/v1/sandboxes", _page(SandboxInfo), query={**filters, "labels": None, "label": labels})
+    return Call("GET", "/v1/sandboxes", read_page(SandboxInfo), query={**filters, "labels": None, "label": labels})
 
 
 def extend_sandbox(sandbox_id: str, lifetime: float) -> Call[SandboxInfo]:
-    return Call("PATCH", path_of("sandboxes", sandbox_id), _one(SandboxInfo), json={"lifetime": lifetime})
+    return Call("PATCH", path_of("sandboxes", sandbox_id), read_one(SandboxInfo), json={"lifetime": lifetime})
 
 
 def delete_sandbox(sandbox_id: str, wait: bool) -> Call[SandboxInfo]:
-    headers = _waiting(WAIT_S if wait else 0)
-    return Call("DELETE", path_of("sandboxes", sandbox_id), _one(SandboxInfo, "sandbox"), headers=headers)
+    headers = wait_header(WAIT_S if wait else 0)
+    return Call("DELETE", path_of("sandboxes", sandbox_id), read_one(SandboxInfo, "sandbox"), headers=headers)
 
 
 def is_running(info: SandboxInfo) -> bool:
@@ -108,15 +114,15 @@ def is_running(info: SandboxInfo) -> bool:
 
 
 def get_operation(operation_id: str, wait_s: float = 0) -> Call[Operation]:
-    return Call("GET", path_of("operations", operation_id), _one(Operation), headers=_waiting(min(wait_s, 100)))
+    return Call("GET", path_of("operations", operation_id), read_one(Operation), headers=wait_header(min(wait_s, 100)))
 
 
 def list_operations(filters: models.OperationFilters) -> Call[Page[Operation]]:
-    return Call("GET", "/v1/operations", _page(Operation), query=filters)
+    return Call("GET", "/v1/operations", read_page(Operation), query=filters)
 
 
 def cancel_operation(operation_id: str) -> Call[Operation]:
-    return Call("POST", path_of("operations", operation_id, "/cancel"), _one(Operation))
+    return Call("POST", path_of("operations", operation_id, "/cancel"), read_one(Operation))
 
 
 def start_command(
@@ -131,10 +137,10 @@ def start_command(
         "command": command if isinstance(command, str) else [os.fspath(word) for word in command],
         "stdin_base64": base64.b64encode(stdin).decode(),
         "keep_stdin_open": keep_stdin_open,
-        **_given(options),
+        **plain_options(options),
     }
     path = path_of("sandboxes", sandbox_id, "/commands")
-    return Call("POST", path, httpx.Response.json, json=body, headers=_once() | _waiting(wait_s))
+    return Call("POST", path, httpx.Response.json, json=body, headers=idempotency_header() | wait_header(wait_s))
 
 
 def renew_token(sandbox_id: str, session_id: str) -> Call[dict[str, Any]]:
@@ -143,7 +149,7 @@ def renew_token(sandbox_id: str, session_id: str) -> Call[dict[str, Any]]:
 
 
 def list_processes(sandbox_id: str) -> Call[Page[Process]]:
-    return Call("GET", path_of("sandboxes", sandbox_id, "/processes"), _page(Process))
+    return Call("GET", path_of("sandboxes", sandbox_id, "/processes"), read_page(Process))
 
 
 def read_file(sandbox_id: str, path: FilePath, user: str | None) -> Call[bytes]:
@@ -156,12 +162,12 @@ def write_file(sandbox_id: str, path: FilePath, data: Any, mode: int | None, use
     is_whole = isinstance(data, str | bytes | bytearray | memoryview)
     content = as_bytes(data) if is_whole else data
     target = path_of("sandboxes", sandbox_id, "/files")
-    return Call("PUT", target, _one(FileEntry), query=query, content=content, repeatable=is_whole)
+    return Call("PUT", target, read_one(FileEntry), query=query, content=content, repeatable=is_whole)
 
 
 def list_directory(sandbox_id: str, path: FilePath, user: str | None) -> Call[Page[FileEntry]]:
     query = {"path": os.fspath(path), "user": user}
-    return Call("GET", path_of("sandboxes", sandbox_id, "/files/entries"), _page(FileEntry), query=query)
+    return Call("GET", path_of("sandboxes", sandbox_id, "/files/entries"), read_page(FileEntry), query=query)
 
 
 def any_route(method: str, path: str, body: Any) -> Call[Any]:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import httpx
 
-from sandfarm.calls import Call, Page, _given, _once, _one, _page, _waiting, path_of
+from sandfarm.calls import Call, Page, idempotency_header, path_of, plain_options, read_one, read_page, wait_header
 from sandfarm.datasets import Dataset, Source, read_problems
 from sandfarm.errors import EvaluationIncomplete, InvalidRequest, SandfarmError
 from sandfarm.evaluation_models import Evaluation, EvaluationOptions, ProblemSet, SampleResult
@@ -27,8 +27,8 @@ class ProblemUpload:
         self.problems = source if isinstance(source, Dataset) else read_problems(source)
         content = self.problems.content
         path = path_of("problem-sets", hashlib.sha256(content).hexdigest())
-        self.find = Call("GET", path, _one(ProblemSet))
-        self.put = Call("PUT", path, _one(ProblemSet), headers=_JSON_LINES, content=content)
+        self.find = Call("GET", path, read_one(ProblemSet))
+        self.put = Call("PUT", path, read_one(ProblemSet), headers=_JSON_LINES, content=content)
 
 
 @contextmanager
@@ -40,20 +40,24 @@ def locating_rows(dataset: Dataset) -> Iterator[None]:
 
 
 def submit(problems: ProblemSet, samples: Dataset, options: EvaluationOptions) -> Call[Evaluation]:
-    content = json.dumps({**_given(options), "problem_set": problems.id}).encode() + b"\n" + samples.content
-    return Call("POST", "/v1/evaluations", _one(Evaluation), headers=_JSON_LINES | _once(), content=content)
+    content = json.dumps({**plain_options(options), "problem_set": problems.id}).encode() + b"\n" + samples.content
+    return Call(
+        "POST", "/v1/evaluations", read_one(Evaluation), headers=_JSON_LINES | idempotency_header(), content=content
+    )
 
 
 def get(evaluation_id: str, wait_s: float) -> Call[Evaluation]:
-    return Call("GET", path_of("evaluations", evaluation_id), _one(Evaluation), headers=_waiting(min(wait_s, 100)))
+    return Call(
+        "GET", path_of("evaluations", evaluation_id), read_one(Evaluation), headers=wait_header(min(wait_s, 100))
+    )
 
 
 def list_all() -> Call[Page[Evaluation]]:
-    return Call("GET", "/v1/evaluations", _page(Evaluation))
+    return Call("GET", "/v1/evaluations", read_page(Evaluation))
 
 
 def cancel(evaluation_id: str) -> Call[Evaluation]:
-    return Call("POST", path_of("evaluations", evaluation_id, "/cancel"), _one(Evaluation))
+    return Call("POST", path_of("evaluations", evaluation_id, "/cancel"), read_one(Evaluation))
 
 
 def results(evaluation_id: str) -> Call[list[SampleResult]]:

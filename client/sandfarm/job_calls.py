@@ -11,7 +11,7 @@ from typing import Any
 
 import httpx
 
-from sandfarm.calls import WAIT_S, Call, Page, _given, _once, _waiting, as_bytes, path_of
+from sandfarm.calls import WAIT_S, Call, Page, as_bytes, idempotency_header, path_of, plain_options, wait_header
 from sandfarm.errors import SandfarmError
 from sandfarm.job_models import Artifact, Artifacts, Job, JobFile, JobFilters, JobSpec, parse_job
 from sandfarm.models import Stream, parse
@@ -34,7 +34,7 @@ def _file(content: str | bytes | JobFile) -> dict[str, Any]:
 
 
 def _body(spec: Mapping[str, Any]) -> dict[str, Any]:
-    body = _given(spec)
+    body = plain_options(spec)
     for name in ("command", "collect"):
         if not isinstance(body.get(name), str | None):
             body[name] = [os.fspath(word) for word in body[name]]
@@ -46,7 +46,7 @@ def _body(spec: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def submit(spec: Mapping[str, Any]) -> Call[Job]:
-    return Call("POST", "/v1/jobs", _job, json=_body(spec), headers=_once())
+    return Call("POST", "/v1/jobs", _job, json=_body(spec), headers=idempotency_header())
 
 
 def submit_many(specs: Iterable[JobSpec]) -> Iterator[Call[list[str]]]:
@@ -64,7 +64,7 @@ def submit_many(specs: Iterable[JobSpec]) -> Iterator[Call[list[str]]]:
 
 
 def _submit_batch(texts: list[str]) -> Call[list[str]]:
-    headers = _once() | {"Content-Type": "application/json"}
+    headers = idempotency_header() | {"Content-Type": "application/json"}
     content = f'{{"jobs":[{",".join(texts)}]}}'
     return Call("POST", "/v1/jobs", lambda response: response.json()["job_ids"], headers=headers, content=content)
 
@@ -83,7 +83,7 @@ def accepted_ids() -> Iterator[list[str]]:
 
 
 def get(job_id: str, wait_s: float = 0) -> Call[Job]:
-    return Call("GET", path_of("jobs", job_id), _job, headers=_waiting(wait_s))
+    return Call("GET", path_of("jobs", job_id), _job, headers=wait_header(wait_s))
 
 
 def polls(job_id: str, timeout_s: float | None) -> Iterator[Call[Job]]:

@@ -4,7 +4,11 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Literal, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar
+
+if TYPE_CHECKING:
+    from sandfarm.evaluation_models import Evaluation
+    from sandfarm.job_models import Job
 
 T = TypeVar("T")
 
@@ -87,7 +91,7 @@ class Event:
     """A record as one change left it. `record` is None where older events were no longer kept."""
 
     id: int
-    record: SandboxInfo | Operation | None
+    record: "SandboxInfo | Operation | Job | Evaluation | None"
 
 
 @dataclass(frozen=True)

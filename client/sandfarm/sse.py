@@ -5,6 +5,8 @@ from collections.abc import Iterator
 
 from sandfarm.calls import Call, path_of
 from sandfarm.errors import unavailable
+from sandfarm.evaluation_models import Evaluation
+from sandfarm.job_models import parse_job
 from sandfarm.models import Event, Operation, SandboxInfo, parse
 
 
@@ -36,6 +38,10 @@ class EventReader:
                 yield Event(int(fields["id"]), operation)
             case "sandbox":
                 yield Event(int(fields["id"]), parse(SandboxInfo, json.loads(fields["data"])))
+            case "job":
+                yield Event(int(fields["id"]), parse_job(json.loads(fields["data"])))
+            case "evaluation":
+                yield Event(int(fields["id"]), parse(Evaluation, json.loads(fields["data"])))
             case "gap":
                 yield Event(self._last_id or 0, None)
 

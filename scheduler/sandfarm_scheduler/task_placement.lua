@@ -84,8 +84,28 @@ local function projects_by_claim()
   return projects
 end
 
+-- A host is left to drain of tasks while that would make room for a sandbox that waits.
+local function hosts_open_to_tasks()
+  local open, waiting = {}, {}
+  for _, project in ipairs(redis.call('ZRANGE', key('queued-projects'), 0, QUEUE_LOOKAHEAD - 1)) do
+    table.insert(waiting, load('sandbox', redis.call('ZRANGE', key('project', project, 'queue'), 0, 0)[1]))
+  end
+  for _, host in ipairs(all_hosts()) do
+    local is_needed = false
+    for _, sandbox in ipairs(waiting) do
+      is_needed = is_needed or (could_ever_hold(host, sandbox)
+        and host.reserved_cpus - host.batch_cpus + sandbox.shape.cpus <= host.cpu_capacity
+        and host.reserved_memory_mib - host.batch_memory_mib + sandbox.shape.memory_mib <= host.memory_capacity_mib)
+    end
+    if not is_needed then
+      table.insert(open, host)
+    end
+  end
+  return open
+end
+
 function actions.admit_task()
-  local hosts = all_hosts()
+  local hosts = hosts_open_to_tasks()
   for _, project in ipairs(projects_by_claim()) do
     local task, host = first_with_room('task', key('project', project, 'tasks'), function(waiting)
       return least_loaded_host(hosts, waiting, function(candidate) return takes_task(candidate, waiting) end)

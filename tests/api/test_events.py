@@ -2,6 +2,7 @@ import json
 from itertools import islice
 
 from sandfarm import Operation
+from tests.support.judging import ADD, RIGHT
 
 
 def blocks(response):
@@ -76,6 +77,15 @@ def test_many_streams_share_one_subscription_per_process(container_farm, http):
     finally:
         for stream in streams:
             stream.close()
+
+
+def test_jobs_and_evaluations_are_in_the_projects_stream(client):
+    job = client.jobs.wait(client.jobs.submit("true").id)
+    client.evaluate([ADD], [{"task_id": "add", "completion": RIGHT}])
+
+    ended = (event.record for event in client.events(after=0) if event.record.state == "succeeded")
+
+    assert (next(ended), next(ended).verdicts) == (job, {"passed": 1})
 
 
 def test_a_revoked_key_loses_its_stream(container_farm, http, key):

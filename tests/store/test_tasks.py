@@ -80,6 +80,19 @@ def test_a_backlog_leaves_room_for_sandboxes(world):
     assert world.submit(memory_mib=256).state == "starting"
 
 
+def test_a_backlog_drains_for_a_large_sandbox(world):
+    add_host(world)
+    submit(world, 50)
+    running, large = admit_all(world), world.submit(memory_mib=1024)
+
+    for job in running:
+        assert world.now(large).state == "queued"
+        world.store.tasks.finish(job, "{}")
+        world.upkeep.admit_queued()
+
+    assert world.now(large).state == "starting"
+
+
 def test_the_third_fault_is_reported_as_the_farms(world):
     add_host(world)
     (job,) = submit(world)

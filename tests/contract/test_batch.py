@@ -1,4 +1,4 @@
-"""The runner works on every back end."""
+"""Evaluations and jobs work on every back end."""
 
 import pytest
 
@@ -13,3 +13,12 @@ def test_a_small_batch(farm, strict):
     rows = judge_on(farm, ADD, programs, strict=strict, memory_mib=256, isolation=farm.isolation)
 
     assert [row["verdict"] for row in rows] == ["passed", "failed", "failed", "compile_error", "passed"]
+
+
+def test_a_job(farm):
+    jobs = farm.client.jobs
+
+    job = jobs.wait(jobs.submit("tr a b < in | tee out; exit 3", files={"in": "aa"}, collect=["out"]).id)
+
+    assert (job.state, job.result.exit_code) == ("succeeded", 3)
+    assert b"".join(jobs.output(job.id)) == jobs.artifact(job.id, jobs.artifacts(job.id).files[0].path) == b"bb"
