@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -17,6 +18,9 @@ from tests.support.services import S3Server
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
+
+# A shell starts background jobs with Ctrl-C ignored, which the commands under test would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # The farms that the contract suite runs on. The last is runc on a cgroup v2 host, which the lab provides.
 FARMS = ["container_farm", "lab_farm", pytest.param("cgroup2_farm", marks=pytest.mark.full)]

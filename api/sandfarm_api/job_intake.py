@@ -42,11 +42,8 @@ def accept_jobs(farm: Farm, project: str, body: dict[str, Any], idempotency: Ide
         packed += encoded
 
     farm.objects.create(key, bytes(packed))
-    try:
+    with farm.discarding_if_refused(folder):
         queued = farm.placement.submit_jobs(project, orders, idempotency)
-    except RequestError:  # only a refusal: if Redis's answer was merely lost, the jobs may need their input
-        farm.store.garbage.add(folder)
-        raise
     if queued[0].id != orders[0].id:
         farm.store.garbage.add(folder)
     return queued

@@ -134,6 +134,24 @@ def test_a_sample_has_no_privileges_no_network_and_nowhere_to_write(judge):
     assert {row["result"].split(":")[1].strip() for row in rows} <= {"CalledProcessError", "OSError", "PermissionError"}
 
 
+def test_a_sample_cannot_turn_its_failure_into_a_farm_error(verdicts):
+    problem = {"fn_name": "f", "inputs": [[]], "outputs": [1]}
+    steal = "import gc; reporter = next(o for o in gc.get_objects() if type(o).__name__ == 'Reporter')\n"
+    events = [
+        "'unjudgeable', 'not my fault'",
+        "'refused', 'not my fault'",
+        "'returned', ['complex', 10 ** 400, 0]",
+        "'returned', ['set', ['list']]",
+        "'returned', ['int', 1]",
+        "'returned', []",
+        "'error', 'x' * 100_000",
+    ]
+    programs = [f"{steal}reporter.end({event})" for event in events]
+
+    assert verdicts(problem, *programs, f"{steal}reporter.end('returned', 1)") == ["failed"] * 7 + ["passed"]
+    assert verdicts(ADD, *(WRONG + program for program in programs)) == ["failed"] * 7
+
+
 def test_the_first_random_numbers_of_a_batchs_samples_all_differ(judge):
     rows = judge(ADD, *[WRONG + "import os, random; print(os.urandom(8).hex(), random.random())"] * 8)
 

@@ -20,7 +20,7 @@ class Hosts:
     def all(self) -> list[Host]:
         return sorted(map(_decoder.decode, self._redis.hvals("sf:hosts")), key=lambda host: host.id)
 
-    def silent_for(self, seconds: float = HOST_FRESH_S) -> list[str]:
+    def silent_for(self, seconds: float) -> list[str]:
         now_s, _ = self._redis.time()
         return [host.id for host in self.all() if now_s - host.seen_at / 1000 > seconds]
 

@@ -47,7 +47,7 @@ def decode(data: Any) -> Any:
     if kind == "int":
         return int("".join(items), 16)
     if kind == "complex":
-        return complex(*items)
+        return complex(*map(float, map(str, items)))  # by way of text, since a huge integer would overflow
     if kind == "bytes":
         return bytes.fromhex(*items)
     if kind == "dict":
