@@ -1,5 +1,4 @@
 import posixpath
-from collections.abc import Iterator
 from typing import Any
 from urllib.parse import quote
 
@@ -7,8 +6,8 @@ from flask import Response, request
 from marshmallow import Schema, fields, validate
 
 from sandfarm_api import inputs
-from sandfarm_api.endpoints import BYTES, Call, Routes
-from sandfarm_api.fields import count, matching, text
+from sandfarm_api.endpoints import BYTES, Call, Routes, streamed
+from sandfarm_api.fields import count, label_filter, label_pairs, text
 from sandfarm_api.job_intake import accept_jobs
 from sandfarm_api.job_output import JobOutput
 from sandfarm_api.job_schemas import ArtifactListSchema, JobSchema, SubmissionSchema, SubmittedSchema
@@ -29,7 +28,7 @@ MAX_BODY_BYTES = 32 << 20
 
 class JobQuery(PageQuery):
     state = fields.List(fields.Enum(OperationState, by_value=True), load_default=list(OperationState))
-    label = fields.List(fields.String(validate=matching(r"[^=]+=[\s\S]*", "NAME=VALUE")), load_default=[])
+    label = label_filter()
 
 
 class OutputQuery(Schema):
@@ -73,7 +72,7 @@ def list_jobs(call: Call) -> Any:
     A job must carry every `label`.
     """
     states = call.query["state"]
-    wanted_labels = {tuple(label.split("=", 1)) for label in call.query["label"]}
+    wanted_labels = label_pairs(call.query["label"])
 
     def matches(job: Task) -> bool:
         return job.state in states and wanted_labels <= job.labels.items()
@@ -107,7 +106,7 @@ def read_job_output(call: Call, job_id: str) -> Response:
         _require_ended(job, "wait for it, or follow its output")
     caller = request.environ.get("gunicorn.socket")
     output = JobOutput(call.farm, job, call.query["stream"], call.query["offset"], caller)
-    return _download(output.blocks(), {"Sandfarm-Attempt": str(output.attempt), "X-Accel-Buffering": "no"})
+    return streamed(output.blocks(), BYTES, {"Sandfarm-Attempt": str(output.attempt), "X-Accel-Buffering": "no"})
 
 
 @routes.add("GET", "/jobs/<job_id>/artifacts", reply=ArtifactListSchema())
@@ -129,20 +128,10 @@ def read_artifact(call: Call, job_id: str) -> Response:
                 "Content-Disposition": f"attachment; filename*=UTF-8''{quote(posixpath.basename(path), safe='')}",
                 "Content-Length": str(artifact.content.size),
             }
-            return _download(read_span(call.farm.objects, artifact.content), headers)
+            return streamed(read_span(call.farm.objects, artifact.content), BYTES, headers)
     raise not_found("artifact", path)
 
 
 def _require_ended(job: Task, advice: str) -> None:
     if not job.state.is_final:
         raise RequestError("not_finished", f"job {job.id} is still {job.state}; {advice}")
-
-
-def _download(blocks: Iterator[bytes], headers: dict[str, str]) -> Response:
-    first = next(blocks, b"")  # A failure of the object store must come before the status line.
-
-    def body() -> Iterator[bytes]:
-        yield first
-        yield from blocks
-
-    return Response(body(), mimetype=BYTES, headers=headers)

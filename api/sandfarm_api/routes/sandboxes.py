@@ -4,7 +4,7 @@ from marshmallow import Schema, fields
 
 from sandfarm_api import inputs
 from sandfarm_api.endpoints import Call, Routes
-from sandfarm_api.fields import count, environment, labels, matching, seconds, text
+from sandfarm_api.fields import count, environment, label_filter, label_pairs, labels, seconds, text
 from sandfarm_api.schemas import OperationSchema, PageQuery, SandboxSchema, page_of
 from sandfarm_core.records import BASE_TEMPLATE, Change, Sandbox
 from sandfarm_core.states import Isolation, SandboxState
@@ -46,7 +46,7 @@ class SandboxQuery(PageQuery):
         fields.Enum(SandboxState, by_value=True),
         load_default=[state for state in SandboxState if state is not SandboxState.ENDED],
     )
-    label = fields.List(fields.String(validate=matching(r"[^=]+=[\s\S]*", "NAME=VALUE")), load_default=[])
+    label = label_filter()
     template = fields.String(load_default=None)
 
 
@@ -83,7 +83,7 @@ def list_sandboxes(call: Call) -> Any:
     Ended ones are listed only if `state` asks for them. A sandbox must carry every `label`.
     """
     states, template = call.query["state"], call.query["template"]
-    wanted_labels = {tuple(label.split("=", 1)) for label in call.query["label"]}
+    wanted_labels = label_pairs(call.query["label"])
 
     def matches(sandbox: Sandbox) -> bool:
         has_labels = wanted_labels <= sandbox.labels.items()

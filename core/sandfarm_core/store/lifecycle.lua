@@ -55,12 +55,17 @@ local function settle_operation(sandbox)
   end
 end
 
-local function leave_queue(sandbox)
-  local queue = key('project', sandbox.project, 'queue')
-  redis.call('ZREM', queue, sandbox.id)
+-- A project takes turns only while something is left in its queue.
+local function dequeue(record, queue_name, turns_name)
+  local queue = key('project', record.project, queue_name)
+  redis.call('ZREM', queue, record.id)
   if redis.call('EXISTS', queue) == 0 then
-    redis.call('ZREM', key('queued-projects'), sandbox.project)
+    redis.call('ZREM', key(turns_name), record.project)
   end
+end
+
+local function leave_queue(sandbox)
+  dequeue(sandbox, 'queue', 'queued-projects')
 end
 
 local function release_reservation(sandbox)

@@ -12,11 +12,7 @@ local function enqueue_task(task)
 end
 
 local function dequeue_task(task)
-  local queue = key('project', task.project, 'tasks')
-  redis.call('ZREM', queue, task.id)
-  if redis.call('EXISTS', queue) == 0 then
-    redis.call('ZREM', key('task-projects'), task.project)
-  end
+  dequeue(task, 'tasks', 'task-projects')
 end
 
 -- Adds a task's share to its host's and its project's counts, or with -1 takes it away.
