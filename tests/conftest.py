@@ -23,6 +23,7 @@ settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # The farms that the contract suite runs on. The last is runc on a cgroup v2 host, which the lab provides.
+# Without --full, only tests that are marked `everywhere` run on Firecracker too.
 FARMS = ["container_farm", "lab_farm", pytest.param("cgroup2_farm", marks=pytest.mark.full)]
 
 
@@ -30,14 +31,24 @@ def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="also run the heavy cases")
 
 
+def farm_of(item):
+    return getattr(item, "callspec", None) and item.callspec.params.get("farm")
+
+
+def is_heavy(item):
+    return item.get_closest_marker("full") or (
+        farm_of(item) == "lab_farm" and not item.get_closest_marker("everywhere")
+    )
+
+
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--full"):
-        heavy = [item for item in items if item.get_closest_marker("full")]
+        heavy = [item for item in items if is_heavy(item)]
         config.hook.pytest_deselected(items=heavy)
         items[:] = [item for item in items if item not in heavy]
 
     def lab_of(item):
-        names = [*item.fixturenames, getattr(item, "callspec", None) and item.callspec.params.get("farm")]
+        names = [*item.fixturenames, farm_of(item)]
         return ("cgroup2_farm" in names, "lab_farm" in names)
 
     items.sort(key=lab_of)  # An emulator slows everything down, so those boot last.

@@ -9,7 +9,23 @@ from sandfarm_api import stream
 from sandfarm_api.failures import error_response
 from sandfarm_api.farm import Farm
 from sandfarm_api.openapi import openapi_document
-from sandfarm_api.routes import commands, evaluations, events, files, fleet, jobs, keys, operations, run_code, sandboxes
+from sandfarm_api.routes import (
+    commands,
+    evaluations,
+    events,
+    files,
+    fleet,
+    jobs,
+    keys,
+    metrics,
+    network,
+    operations,
+    ports,
+    run_code,
+    sandboxes,
+    secrets,
+    templates,
+)
 from sandfarm_api.runners import Runners
 from sandfarm_core.logs import configure_logging
 from sandfarm_core.records import new_id
@@ -17,7 +33,10 @@ from sandfarm_core.settings import load_settings
 
 ENDPOINTS = [
     endpoint
-    for module in (sandboxes, commands, files, operations, jobs, evaluations, events, fleet, keys, run_code)
+    for module in (
+        *(sandboxes, commands, files, ports, metrics, network, secrets, templates),
+        *(operations, jobs, evaluations, events, fleet, keys, run_code),
+    )
     for endpoint in module.routes
 ]
 

@@ -8,18 +8,17 @@ from typing import TypeVar
 from flask import current_app
 
 from sandfarm_api.notifications import Notifications, end_of
+from sandfarm_api.template_choice import choose_template
 from sandfarm_core.dispatch import Dispatcher
-from sandfarm_core.errors import RequestError, invalid, not_found
+from sandfarm_core.errors import RequestError, invalid
 from sandfarm_core.objects import open_object_store
 from sandfarm_core.records import (
     BASE_TEMPLATE,
-    POLYGLOT_TEMPLATE,
     Change,
     Evaluation,
     Operation,
     Sandbox,
     Task,
-    Template,
 )
 from sandfarm_core.settings import Settings
 from sandfarm_core.shapes import choose_shape
@@ -64,7 +63,7 @@ class Farm:
         lifetime_s = self._allowed_lifetime(lifetime or min(DEFAULT_LIFETIME_S, self.settings.max_lifetime_s))
         order = SandboxOrder(
             project=project,
-            template=self.template(template),
+            template=choose_template(self, project, template).template,
             shape=shape,
             lifetime_s=lifetime_s,
             env=env or {},
@@ -74,13 +73,6 @@ class Farm:
         change = self.placement.submit(order, self.settings.queue_timeout_s, idempotency)
         self._dispatcher.send(change.operation)
         return change
-
-    def template(self, name: str) -> Template:
-        if found := self.store.templates.find(name):
-            return found
-        if name in (BASE_TEMPLATE, POLYGLOT_TEMPLATE):
-            raise RequestError("unavailable", f"the {name} template is not there yet; the first worker adds it")
-        raise not_found("template", name)
 
     def extend_sandbox(self, project: str, sandbox_id: str, lifetime_s: float) -> Sandbox:
         return self.store.sandboxes.extend(project, sandbox_id, self._allowed_lifetime(lifetime_s))

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from sandfarm_api.farm import Farm
+from sandfarm_api.template_choice import choose_template
 from sandfarm_core.errors import RequestError, invalid
 from sandfarm_core.jobs import JobInput
 from sandfarm_core.records import Span, Task, TaskOrder, new_id
@@ -20,7 +21,7 @@ def accept_jobs(farm: Farm, project: str, body: dict[str, Any], idempotency: Ide
     """Queue all of the jobs, or none."""
     folder = f"job-inputs/{new_id('in')}"
     key, packed = f"{folder}/input", bytearray()
-    find_template = cache(farm.template)
+    find_template = cache(lambda name: choose_template(farm, project, name).template)
     orders = []
     for index, job in enumerate(body.get("jobs", [body])):
         try:

@@ -13,7 +13,9 @@ from sandfarm.evaluations import Evaluations
 from sandfarm.jobs import Jobs
 from sandfarm.models import Event, Operation, OperationFilters, SandboxFilters, SandboxOptions
 from sandfarm.sandbox import Sandbox
+from sandfarm.secrets import Secrets
 from sandfarm.sse import EventReader
+from sandfarm.templates import Templates
 from sandfarm.transport import Transport
 
 RETRY_FOR_S = 15.0
@@ -30,6 +32,8 @@ class Client:
         self._transport = Transport(find_farm(url, api_key), retry_for)
         self.operations = Operations(self._transport)
         self.jobs = Jobs(self._transport)
+        self.secrets = Secrets(self._transport)
+        self.templates = Templates(self._transport)
         self.evaluations = Evaluations(self._transport)
 
     def __enter__(self) -> Self:

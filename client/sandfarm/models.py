@@ -25,6 +25,9 @@ class SandboxOptions(TypedDict, total=False):
     labels: Mapping[str, str] | None
     lifetime: float | None  # seconds, counted from when it runs
     isolation: str | None  # "microvm" refuses anything less
+    image: str | None  # an OCI image, in place of a template
+    registry_auth: Mapping[str, str] | None  # its registry's `username` and `password`
+    network: str | Mapping[str, Any] | None  # an egress policy, or a profile's name
 
 
 class SandboxFilters(TypedDict, total=False):
@@ -44,6 +47,7 @@ class CommandOptions(TypedDict, total=False):
     env: Mapping[str, str] | None
     cwd: str | None
     user: str | None
+    terminal: tuple[int, int] | None  # columns and rows of a PTY to run it in
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,15 @@
-"""A sandbox and its files, for the blocking client."""
+"""A sandbox, for the blocking client."""
 
-from collections.abc import Iterable, Iterator
-from typing import IO, Self, Unpack
+from typing import Self, Unpack
 
 from sandfarm import calls
-from sandfarm.calls import FilePath
 from sandfarm.command import Command
 from sandfarm.errors import SandfarmError
-from sandfarm.models import CommandLine, CommandOptions, CommandResult, FileEntry, Process, SandboxInfo
+from sandfarm.files import Files
+from sandfarm.metrics import Metrics
+from sandfarm.models import CommandLine, CommandOptions, CommandResult, Process, SandboxInfo
+from sandfarm.network import Network
+from sandfarm.ports import Ports
 from sandfarm.session import MAX_OUTPUT_BYTES, Session, TextCallback
 from sandfarm.transport import Transport
 
@@ -45,6 +47,9 @@ class Sandbox(SandboxHandle):
         self._transport = transport
         self.info = info
         self.files = Files(transport, info.id)
+        self.metrics = Metrics(transport, info.id)
+        self.network = Network(transport, info.id)
+        self.ports = Ports(transport, info.id)
 
     def __enter__(self) -> Self:
         return self
@@ -112,35 +117,3 @@ class Sandbox(SandboxHandle):
         session = Session()
         session.begin(self._transport.send(session.start_call(self.id, command, options, stdin, keep_open, inline)))
         return Command(self._transport, self.id, session)
-
-
-class Files:
-    """A relative path is taken from the user's home folder."""
-
-    def __init__(self, transport: Transport, sandbox_id: str) -> None:
-        self._transport = transport
-        self._sandbox_id = sandbox_id
-
-    def read(self, path: FilePath, *, user: str | None = None) -> bytes:
-        return self._transport.send(calls.read_file(self._sandbox_id, path, user))
-
-    def stream(self, path: FilePath, *, user: str | None = None) -> Iterator[bytes]:
-        """Read a file piece by piece."""
-        with self._transport.open(calls.read_file(self._sandbox_id, path, user)) as response:
-            yield from response.iter_bytes()
-
-    def write(
-        self,
-        path: FilePath,
-        data: str | bytes | IO[bytes] | Iterable[bytes],
-        *,
-        mode: int | None = None,
-        user: str | None = None,
-    ) -> FileEntry:
-        """Write a file, making its folders. It is replaced only once all of it has arrived."""
-        if read := getattr(data, "read", None):  # httpx would take its length from fstat, which is wrong for pipes
-            data = map(calls.as_bytes, iter(lambda: read(256 << 10) or None, None))
-        return self._transport.send(calls.write_file(self._sandbox_id, path, data, mode, user))
-
-    def list(self, path: FilePath = "~", *, user: str | None = None) -> list[FileEntry]:
-        return list(self._transport.pages(calls.list_directory(self._sandbox_id, path, user)))

@@ -18,12 +18,14 @@ T = TypeVar("T")
 Offset = Annotated[int, Meta(ge=0, lt=1 << 62)]
 Text = Annotated[str, Meta(max_length=16384)]
 RefusalCode = Literal[
+    "already_exists",
     "disk_full",
     "file_not_found",
     "idempotency_conflict",
     "invalid_request",
     "not_found",
     "permission_denied",
+    "port_closed",
     "sandbox_exhausted",
     "unsupported",
 ]
@@ -143,6 +145,11 @@ class GuestLink:
         if isinstance(frame, Chunk):
             raise ProtocolError("bytes in place of an answer")
         return _convert(frame, reply)
+
+    def receive(self, message: type[T], timeout_s: float) -> T | Chunk:
+        """Receive the next frame of a stream: bytes, or a message of the given type."""
+        frame = self._next_frame(timeout_s)
+        return frame if isinstance(frame, Chunk) else _convert(frame, message)
 
     def command_event(self, offsets: dict[int, int], timeout_s: float) -> Chunk | StdinAck | Gap | Exit:
         """Receive what a command does next, and advance `offsets`, by channel, past it."""

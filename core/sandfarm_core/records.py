@@ -25,6 +25,14 @@ class Shape(Struct, frozen=True):
     disk_mib: int
 
 
+class Startup(Struct, frozen=True, kw_only=True):
+    """What a template runs before a machine of it counts as started."""
+
+    command: str | None = None  # keeps running
+    ready: str | None = None  # is repeated until it succeeds
+    timeout_s: float = 60
+
+
 class Template(Struct, frozen=True, kw_only=True):
     version: Version = 1
     name: str
@@ -32,6 +40,8 @@ class Template(Struct, frozen=True, kw_only=True):
     user: str = "user"
     cwd: str | None = None
     env: dict[str, str] = {}
+    startup: Startup | None = None
+    network: str | None = None  # JSON of the default egress policy
 
 
 class Sandbox(Struct, frozen=True, kw_only=True):
@@ -54,6 +64,8 @@ class Sandbox(Struct, frozen=True, kw_only=True):
     ended_at: int | None = None
     end_reason: EndReason | None = None
     end_message: str | None = None
+    network: str | None = None  # JSON of its egress policy; without one, nothing gets out
+    public_ports: str = ""  # separated by commas
 
 
 class Phase(Struct, frozen=True):

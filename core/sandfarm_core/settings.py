@@ -33,6 +33,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     heartbeat_s: Factor = 15.0
     max_lifetime_s: Positive = DAY_S
     queue_timeout_s: Factor = 300.0
+    port_domain: str = ""
+    secrets_key: str = ""
     run_code_runners: Count = 0
     run_code_queue_s: Factor = 9.0
     run_code_template: str = ""
@@ -63,6 +65,15 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     max_processes: Annotated[int, Meta(ge=16)] = 1024
     pool_size: Count = 2
     pool_budget: Count = 16
+    cache_budget_mib: Positive = 32768
+    build_timeout_s: Positive = 3600
+    private_registries: tuple[str, ...] = ()
+    metrics_interval_s: Factor = 5.0
+    egress_open: tuple[str, ...] = ()
+    egress_resolvers: tuple[str, ...] = ()
+    egress_proxy: str = ""
+    egress_roots: str = ""
+    egress_max_connections: Positive = 256
     firecracker_dir: str = ""
     debian_mirror: str = ""
     time_scale: Factor = 1.0

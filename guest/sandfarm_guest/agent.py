@@ -15,6 +15,9 @@ from sandfarm_guest.errors import Refusal
 from sandfarm_guest.loop import READ, Loop
 from sandfarm_guest.process_tree import Program
 from sandfarm_guest.protocol import Chunk, ProtocolError
+from sandfarm_guest.trust import install_trust
+from sandfarm_guest.tunnel import open_tunnel
+from sandfarm_guest.usage import measure_usage
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -30,6 +33,7 @@ class Agent:
         self._loop = Loop()
         self._commands = CommandTable(self._loop, machine)
         self._env: dict[str, str] = {}
+        self._trust: dict[str, str] = {}
         self._user = "root"
         self._cwd: str | None = None
 
@@ -75,9 +79,18 @@ class Agent:
                 reply = files.list_directory(*self._locate(request), request["after"], request["limit"])
             case "list_commands":
                 reply = {"commands": [command.describe() for command in self._commands.running()]}
+            case "open_tunnel":
+                return open_tunnel(self._loop, connection, request)
+            case "measure_usage":
+                reply = measure_usage(self._machine)
             case "claim":
                 self._machine.set_clock(request["time"])
                 self._env, self._user, self._cwd = request["env"], request["user"], request["cwd"]
+                self._trust = install_trust(request)
+            case "trust":
+                self._trust = install_trust(request)
+            case "set_clock":
+                self._machine.set_clock(request["time"])
             case "quiesce":
                 self._machine.set_frozen(True)
                 os.sync()
@@ -115,7 +128,7 @@ class Agent:
         if isinstance(argv, str):
             argv = ["/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh", "-c", "--", argv]
         env = {"PATH": _PATH, "HOME": account.home, "USER": account.name, "LOGNAME": account.name, "LANG": "C.UTF-8"}
-        return Program(argv, env | self._env | request.get("env", {}), cwd, account)
+        return Program(argv, env | self._trust | self._env | request.get("env", {}), cwd, account)
 
 
 def _can_enter(account: Account, folder: str) -> bool:

@@ -1,15 +1,14 @@
 import asyncio
+import importlib
 import inspect
+import pkgutil
 import random
 
 import pytest
 
 import sandfarm
+import sandfarm.aio
 from sandfarm import AsyncClient, SandboxEnded
-from sandfarm.aio.client import AsyncOperations
-from sandfarm.aio.sandbox import AsyncFiles
-from sandfarm.client import Operations
-from sandfarm.sandbox import Files
 
 
 @pytest.fixture
@@ -21,16 +20,16 @@ def run(container_farm, key):
     return lambda work: asyncio.run(with_client(work))
 
 
-@pytest.mark.parametrize(
-    ("blocking", "asynchronous"),
-    [
-        (sandfarm.Client, sandfarm.AsyncClient),
-        (sandfarm.Sandbox, sandfarm.AsyncSandbox),
-        (sandfarm.Command, sandfarm.AsyncCommand),
-        (Files, AsyncFiles),
-        (Operations, AsyncOperations),
-    ],
-)
+def twins():
+    """Every class of the asynchronous client, after the blocking one that it mirrors."""
+    for found in pkgutil.iter_modules(sandfarm.aio.__path__):
+        module = importlib.import_module(f"sandfarm.aio.{found.name}")
+        for name, kind in inspect.getmembers(module, inspect.isclass):
+            if name.startswith("Async") and kind.__module__ == module.__name__ and name != "AsyncTransport":
+                yield getattr(importlib.import_module(f"sandfarm.{found.name}"), name.removeprefix("Async")), kind
+
+
+@pytest.mark.parametrize(("blocking", "asynchronous"), list(twins()))
 def test_both_clients_have_the_same_methods_and_arguments(blocking, asynchronous):
     def surface(kind):
         methods = inspect.getmembers(kind, inspect.isfunction)

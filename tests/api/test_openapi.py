@@ -20,7 +20,7 @@ def test_the_document_is_valid_and_describes_real_replies(http, mine):
 
 
 def test_the_manual_names_every_route_error_code_and_end_reason():
-    manual = "".join((ROOT / "docs" / page).read_text() for page in ("api.md", "jobs.md", "evaluation.md"))
+    manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
     routes = [f"{e.method} {re.sub(r'<[a-z_0-9]+>', '{id}', e.path.removeprefix('/v1'))}" for e in ENDPOINTS]
 
     assert [name for name in (*routes, *STATUS_BY_CODE, *EndReason) if f"`{name}`" not in manual] == []

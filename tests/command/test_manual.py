@@ -14,10 +14,12 @@ PAGES = {
     "docs/api.md": ["sh"],
     "docs/jobs.md": ["python", "sh"],
     "docs/evaluation.md": ["python"],
+    **{f"docs/{name}.md": ["python"] for name in ("lifecycle", "ports", "templates", "network")},
 }
 EXAMPLES = [
     pytest.param(language, code, id=f"{page}-{language}-{number}")
     for page, languages in PAGES.items()
+    if (ROOT / page).exists()
     for language in languages
     for number, code in enumerate(re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL))
 ]

@@ -28,12 +28,16 @@ from sandfarm_workers import cgroups, linux
 from sandfarm_workers.cgroups import Cgroup
 from sandfarm_workers.templates.cache import Cache
 
+_PINS = "pins"
+
 
 class Tenant(msgspec.Struct, frozen=True, kw_only=True):
     version: Literal[1] = 1
     sandbox_id: str
     epoch: int
     memory_mib: int
+    project: str = ""
+    network: str | None = None  # its egress policy when it was placed
 
 
 def socket_name(sandbox_id: str, epoch: int) -> str:
@@ -81,6 +85,14 @@ class HostFolder:
     def existing_machines(self) -> list["Machine"]:
         return [Machine(self, folder.name) for folder in sorted(self.machines.glob("*"))]
 
+    def pinned(self) -> set[Path]:
+        """The folders of the cache that machines use."""
+        folders: set[Path] = set()
+        for machine in self.machines.iterdir():
+            with suppress(FileNotFoundError):
+                folders.update(self.cache / key for key in (machine / _PINS).read_text().split())
+        return folders
+
     def clear(self) -> None:
         """Remove every machine and every trace of the farm from the kernel. The cache stays."""
         for machine in self.existing_machines():
@@ -120,6 +132,10 @@ class Machine:
 
     def is_alive(self) -> bool:
         return self.cgroup.is_populated()
+
+    def pin(self, folders: set[Path]) -> None:
+        """Keep folders of the cache from being evicted while this machine exists."""
+        (self.folder / _PINS).write_text("\n".join(str(folder.relative_to(self._host.cache)) for folder in folders))
 
     def claim(self, tenant: Tenant) -> None:
         """Give the machine to a sandbox for good, and let the gateway reach it."""

@@ -75,7 +75,13 @@ class HostSandboxes:
                 raise _Superseded
 
         self._tenancy.remove(sandbox.id, sandbox.epoch)  # from an attempt that was cut short
-        tenant = Tenant(sandbox_id=sandbox.id, epoch=sandbox.epoch, memory_mib=sandbox.shape.memory_mib)
+        tenant = Tenant(
+            sandbox_id=sandbox.id,
+            epoch=sandbox.epoch,
+            memory_mib=sandbox.shape.memory_mib,
+            project=sandbox.project,
+            network=sandbox.network,
+        )
         try:
             self._tenancy.provide(tenant, sandbox.template, sandbox.shape, json.loads(claim.env), enter_phase)
             if not self._store.sandboxes.mark_running(claim):

@@ -16,24 +16,26 @@ from redis import RedisError
 
 from sandfarm_core.errors import SetupError
 from sandfarm_core.objects import open_object_store
-from sandfarm_core.records import BASE_TEMPLATE, HostOffer, Template
+from sandfarm_core.records import HostOffer
 from sandfarm_core.settings import Settings, split_address
-from sandfarm_core.shapes import choose_shape
 from sandfarm_core.states import Isolation, OperationKind, TaskKind
 from sandfarm_core.store import Store
 from sandfarm_core.tokens import TicketChecker
 from sandfarm_workers import preflight, tasks
-from sandfarm_workers.backends.base import Backend, Blueprint
+from sandfarm_workers.backends.base import Backend
 from sandfarm_workers.backends.container import ContainerBackend
 from sandfarm_workers.backends.firecracker import FirecrackerBackend
 from sandfarm_workers.batch.work import BatchWork
 from sandfarm_workers.gateway import GatewayProcess
 from sandfarm_workers.leases import Leases
 from sandfarm_workers.machines import HostFolder
+from sandfarm_workers.metrics import Sampler
+from sandfarm_workers.network.egress import Egress
 from sandfarm_workers.sandboxes import HostSandboxes
 from sandfarm_workers.templates.artifacts import Artifacts
 from sandfarm_workers.templates.base import built_in_recipes
 from sandfarm_workers.templates.cache import Cache
+from sandfarm_workers.templates.upkeep import TemplateUpkeep
 from sandfarm_workers.tenancy import Tenancy
 
 log = structlog.get_logger()
@@ -66,21 +68,18 @@ def _serve(settings: Settings, host: HostFolder) -> None:
     artifacts = Artifacts(objects, Cache(host.cache), log.info, recipes.values())
     backend = BACKENDS[settings.backend](settings, host, artifacts)
     offer = _make_offer(settings, host_id, backend.isolation, listener)
-    tenancy, leases = Tenancy(settings, backend, offer.memory_capacity_mib), Leases()
-    tenancy.adopt(host.existing_machines())
+    egress, machines = Egress(settings, host, store, backend.agent), host.existing_machines()
+    tenancy, leases = Tenancy(settings, backend, egress, offer.memory_capacity_mib), Leases()
+    tenancy.adopt(machines)
+    templates = TemplateUpkeep(settings, host, store, objects, artifacts, backend, tenancy.pool)
     sandboxes = HostSandboxes(host_id, store, tenancy, leases)
-    batch = BatchWork(host_id, store, tenancy, leases, artifacts.cache, objects)
+    batch = BatchWork(settings, host_id, store, tenancy, leases, artifacts, objects)
     gateway = GatewayProcess(listener, host.gateway, backend.isolation, settings.public_key, host_id)
     gateway.keep_running()
 
     store.database.wait_until_reachable()
-    shape = choose_shape(settings)
-    # `base` is made ready before it is announced. The others are built when first asked for.
-    base = store.templates.find(BASE_TEMPLATE) or Template(name=BASE_TEMPLATE, release=recipes[BASE_TEMPLATE].key)
-    backend.prepare(Blueprint(base.release, shape))
-    for name, recipe in recipes.items():
-        store.templates.add_if_absent(Template(name=name, release=recipe.key))
-    tenancy.pool.keep_warm([Blueprint(base.release, shape)])
+    egress.start([machine for machine in machines if machine.tenant])
+    templates.announce_built_in()
 
     def heartbeat() -> None:
         store.hosts.heartbeat(replace(offer, warm_machines=len(tenancy.pool)), leases.held())
@@ -97,7 +96,9 @@ def _serve(settings: Settings, host: HostFolder) -> None:
             store.garbage.remove(folder)
 
     stopping = threading.Event()
-    chores = [_repeating(chore, _CHORE_INTERVAL_S, stopping) for chore in (heartbeat, look_after_host, collect_garbage)]
+    every_second = (heartbeat, look_after_host, collect_garbage, egress.look_after, templates.look_after)
+    chores = [_repeating(chore, _CHORE_INTERVAL_S, stopping) for chore in every_second]
+    chores.append(_repeating(Sampler(settings, host_id, store, tenancy).sample, settings.metrics_interval_s, stopping))
 
     def offer_room() -> None:
         prepared.set()
@@ -118,6 +119,7 @@ def _serve(settings: Settings, host: HostFolder) -> None:
         for chore in filter(threading.Thread.is_alive, chores):
             chore.join()
         gateway.stop()
+        egress.stop()
         tenancy.pool.stop()
 
 

@@ -3,6 +3,7 @@
 import os
 import threading
 from collections.abc import Callable
+from typing import Any
 
 import structlog
 
@@ -11,6 +12,7 @@ from sandfarm_core.records import Shape, Template
 from sandfarm_core.settings import Settings
 from sandfarm_workers.backends.base import Backend, Blueprint
 from sandfarm_workers.machines import Machine, Tenant
+from sandfarm_workers.network.egress import Egress
 from sandfarm_workers.pool import WarmPool
 
 log = structlog.get_logger()
@@ -19,7 +21,8 @@ Placement = tuple[str, int]  # an id and an epoch
 
 
 class Tenancy:
-    def __init__(self, settings: Settings, backend: Backend, memory_capacity_mib: int) -> None:
+    def __init__(self, settings: Settings, backend: Backend, egress: Egress, memory_capacity_mib: int) -> None:
+        self._egress = egress
         self._backend = backend
         self._memory_capacity_mib = memory_capacity_mib
         self._lock = threading.Lock()
@@ -53,7 +56,7 @@ class Tenancy:
         on_phase: Callable[[str], None] = lambda _: None,
     ) -> Machine:
         """Give a tenant a machine that is ready for commands. Whether or not this fails, `remove` cleans up."""
-        blueprint = Blueprint(template.release, shape)
+        blueprint = Blueprint.of(template, shape)
         if warm := self.pool.take(blueprint):
             try:
                 return self._hand_over(warm, tenant, template, env)
@@ -78,6 +81,7 @@ class Tenancy:
 
     def remove(self, tenant_id: str, epoch: int) -> None:
         if machine := self.machine(tenant_id, epoch):
+            self._egress.close(machine)
             machine.destroy()  # It stays in the table if this fails, to be tried again.
             with self._lock:
                 if self.machine(tenant_id, epoch) is machine:
@@ -87,8 +91,9 @@ class Tenancy:
         with self._lock:
             self._machines[tenant.sandbox_id, tenant.epoch] = machine
             machine.claim(tenant)
+        network: dict[str, Any] = self._egress.open(machine)
         env = template.env | {"SANDFARM_SANDBOX_ID": tenant.sandbox_id} | env
-        self.agent.tell(machine, "claim", env=env, user=template.user, cwd=template.cwd)
+        self.agent.tell(machine, "claim", env=env, user=template.user, cwd=template.cwd, **network)
         return machine
 
     def _spare_memory_mib(self) -> int:

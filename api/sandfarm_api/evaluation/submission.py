@@ -12,6 +12,7 @@ import msgspec
 from sandfarm_api.evaluation.formats import BadRow, Row, id_text
 from sandfarm_api.evaluation.uploads import Upload, spool, store
 from sandfarm_api.farm import Farm
+from sandfarm_api.template_choice import choose_template
 from sandfarm_core.judging import IndexEntry, Options, ProblemIndex, Sample
 from sandfarm_core.records import (
     BASE_TEMPLATE,
@@ -65,7 +66,7 @@ def submit_evaluation(
 
         samples = upload.take_rows("samples", take)
         default_template = BASE_TEMPLATE if languages <= {"python", "bash"} else POLYGLOT_TEMPLATE
-        template = farm.template(settings.get("template", default_template))
+        template = choose_template(farm, project, settings.get("template", default_template)).template
         store(farm, f"{folder}/samples", file)
 
     size = _shard_size(farm, samples, effort * (16 if options.sandbox_per_sample else 1))

@@ -6,9 +6,8 @@ from sandfarm_cli.commands.options import connect
 from sandfarm_cli.output import JsonFlag, print_json, print_table, say
 
 hosts = typer.Typer(help="See the worker hosts (operators only).", no_args_is_help=True)
-templates = typer.Typer(help="See the templates.", no_args_is_help=True)
 keys = typer.Typer(help="Make and revoke API keys (operators only).", no_args_is_help=True)
-GROUPS = {"template": templates, "host": hosts, "key": keys}
+GROUPS = {"host": hosts, "key": keys}
 
 
 @hosts.command("list")
@@ -16,12 +15,6 @@ def list_hosts(as_json: JsonFlag = False) -> None:
     """List the hosts and how full they are."""
     columns = "id isolation reserved_cpus cpu_capacity reserved_memory_mib memory_capacity_mib warm_machines"
     print_table(connect().request("GET", "/v1/hosts")["data"], columns, as_json)
-
-
-@templates.command("list")
-def list_templates(as_json: JsonFlag = False) -> None:
-    """List the templates."""
-    print_table(connect().request("GET", "/v1/templates")["data"], "name user release", as_json)
 
 
 @keys.command("create")

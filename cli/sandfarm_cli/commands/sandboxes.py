@@ -1,16 +1,13 @@
-import sys
 from typing import Annotated
 
 import typer
 
-from sandfarm_cli.commands import options
+from sandfarm_cli.commands import files, network, options, ports, terminal
 from sandfarm_cli.commands.options import SandboxId, connect, pairs
 from sandfarm_cli.commands.run import wait_aloud
 from sandfarm_cli.output import JsonFlag, print_json, print_record, print_table
 
 app = typer.Typer(help="Create, use and delete sandboxes.", no_args_is_help=True)
-
-RemotePath = Annotated[str, typer.Argument(metavar="PATH", help="In the sandbox; relative to the user's home.")]
 
 
 @app.command()
@@ -92,43 +89,5 @@ def delete(sandbox_ids: Annotated[list[str], typer.Argument(metavar="SANDBOX..."
     print_table([sandbox.info for sandbox in found], "id state end_reason", as_json)
 
 
-@app.command("exec")
-def execute(
-    sandbox_id: SandboxId,
-    words: options.Words,
-    timeout: options.Timeout = None,
-    env: options.Env = None,
-    user: options.User = None,
-    cwd: options.Cwd = None,
-) -> None:
-    """Run a command in a sandbox, as `sandfarm run` does in a fresh one."""
-    from sandfarm_cli.passthrough import farm_faults_as_exit_code, pass_through
-
-    with farm_faults_as_exit_code():
-        code = pass_through(connect().get(sandbox_id), words, timeout=timeout, env=pairs(env), user=user, cwd=cwd)
-    raise typer.Exit(code)
-
-
-@app.command()
-def ps(sandbox_id: SandboxId, as_json: JsonFlag = False) -> None:
-    """List the commands that run in a sandbox."""
-    print_table(connect().get(sandbox_id).processes(), "session_id pid user command", as_json)
-
-
-@app.command()
-def read(sandbox_id: SandboxId, path: RemotePath, user: options.User = None) -> None:
-    """Copy a file of a sandbox to stdout."""
-    sys.stdout.buffer.writelines(connect().get(sandbox_id).files.stream(path, user=user))
-    sys.stdout.buffer.flush()
-
-
-@app.command()
-def write(sandbox_id: SandboxId, path: RemotePath, user: options.User = None, as_json: JsonFlag = False) -> None:
-    """Copy stdin to a file of a sandbox."""
-    print_table([connect().get(sandbox_id).files.write(path, sys.stdin.buffer, user=user)], "path size", as_json)
-
-
-@app.command()
-def ls(sandbox_id: SandboxId, path: RemotePath = "~", user: options.User = None, as_json: JsonFlag = False) -> None:
-    """List a folder of a sandbox."""
-    print_table(connect().get(sandbox_id).files.list(path, user=user), "type size modified_at name", as_json)
+for module in (terminal, files, ports, network):
+    app.add_typer(module.sandbox_commands)

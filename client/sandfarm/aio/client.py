@@ -9,6 +9,8 @@ from sandfarm import calls
 from sandfarm.aio.evaluations import AsyncEvaluations
 from sandfarm.aio.jobs import AsyncJobs
 from sandfarm.aio.sandbox import AsyncSandbox
+from sandfarm.aio.secrets import AsyncSecrets
+from sandfarm.aio.templates import AsyncTemplates
 from sandfarm.aio.transport import AsyncTransport
 from sandfarm.client import RETRY_FOR_S
 from sandfarm.discovery import find_farm
@@ -50,6 +52,8 @@ class AsyncClient:
         self._transport = AsyncTransport(find_farm(url, api_key), retry_for)
         self.operations = AsyncOperations(self._transport)
         self.jobs = AsyncJobs(self._transport)
+        self.secrets = AsyncSecrets(self._transport)
+        self.templates = AsyncTemplates(self._transport)
         self.evaluations = AsyncEvaluations(self._transport)
 
     async def __aenter__(self) -> Self:

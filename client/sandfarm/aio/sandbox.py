@@ -1,14 +1,16 @@
-"""A sandbox and its files."""
+"""A sandbox."""
 
-from collections.abc import AsyncIterable, AsyncIterator
 from typing import Self, Unpack
 
 from sandfarm import calls
 from sandfarm.aio.command import AsyncCommand
+from sandfarm.aio.files import AsyncFiles
+from sandfarm.aio.metrics import AsyncMetrics
+from sandfarm.aio.network import AsyncNetwork
+from sandfarm.aio.ports import AsyncPorts
 from sandfarm.aio.transport import AsyncTransport
-from sandfarm.calls import FilePath
 from sandfarm.errors import SandfarmError
-from sandfarm.models import CommandLine, CommandOptions, CommandResult, FileEntry, Process, SandboxInfo
+from sandfarm.models import CommandLine, CommandOptions, CommandResult, Process, SandboxInfo
 from sandfarm.sandbox import SandboxHandle
 from sandfarm.session import MAX_OUTPUT_BYTES, Session, TextCallback
 
@@ -18,6 +20,9 @@ class AsyncSandbox(SandboxHandle):
         self._transport = transport
         self.info = info
         self.files = AsyncFiles(transport, info.id)
+        self.metrics = AsyncMetrics(transport, info.id)
+        self.network = AsyncNetwork(transport, info.id)
+        self.ports = AsyncPorts(transport, info.id)
 
     async def __aenter__(self) -> Self:
         return self
@@ -82,30 +87,3 @@ class AsyncSandbox(SandboxHandle):
         call = session.start_call(self.id, command, options, stdin, keep_open, inline)
         session.begin(await self._transport.send(call))
         return AsyncCommand(self._transport, self.id, session)
-
-
-class AsyncFiles:
-    def __init__(self, transport: AsyncTransport, sandbox_id: str) -> None:
-        self._transport = transport
-        self._sandbox_id = sandbox_id
-
-    async def read(self, path: FilePath, *, user: str | None = None) -> bytes:
-        return await self._transport.send(calls.read_file(self._sandbox_id, path, user))
-
-    async def stream(self, path: FilePath, *, user: str | None = None) -> AsyncIterator[bytes]:
-        async with self._transport.open(calls.read_file(self._sandbox_id, path, user)) as response:
-            async for block in response.aiter_bytes():
-                yield block
-
-    async def write(
-        self,
-        path: FilePath,
-        data: str | bytes | AsyncIterable[bytes],
-        *,
-        mode: int | None = None,
-        user: str | None = None,
-    ) -> FileEntry:
-        return await self._transport.send(calls.write_file(self._sandbox_id, path, data, mode, user))
-
-    async def list(self, path: FilePath = "~", *, user: str | None = None) -> list[FileEntry]:
-        return [entry async for entry in self._transport.pages(calls.list_directory(self._sandbox_id, path, user))]

@@ -5,12 +5,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
 
-from sandfarm_core.records import Shape
+from sandfarm_core.records import Shape, Template
 from sandfarm_core.settings import Settings
 from sandfarm_core.states import Isolation
 from sandfarm_workers.agent import AgentCaller
 from sandfarm_workers.machines import HostFolder, Machine
 from sandfarm_workers.templates.artifacts import Artifacts
+from sandfarm_workers.templates.startup import StartupPlan
 from sandfarm_workers.templates.tools import tools_recipe
 
 
@@ -20,6 +21,11 @@ class Blueprint:
 
     release: str
     shape: Shape
+    startup: StartupPlan | None = None
+
+    @classmethod
+    def of(cls, template: Template, shape: Shape) -> "Blueprint":
+        return cls(template.release, shape, StartupPlan.of(template))
 
 
 class Backend(ABC):
@@ -43,11 +49,16 @@ class Backend(ABC):
         """
 
     def start(self, blueprint: Blueprint) -> Machine:
-        start = self.prepare(blueprint)
-        machine = self._host.new_machine()
-        try:
-            start(machine)
-        except BaseException:
-            machine.destroy()
-            raise
+        return self._launch(lambda: self.prepare(blueprint))
+
+    def _launch(self, prepare: Callable[[], Callable[[Machine], None]]) -> Machine:
+        with self._artifacts.cache.holding() as folders:
+            start = prepare()
+            machine = self._host.new_machine()
+            try:
+                machine.pin(folders)
+                start(machine)
+            except BaseException:
+                machine.destroy()
+                raise
         return machine

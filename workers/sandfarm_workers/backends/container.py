@@ -35,7 +35,13 @@ class ContainerBackend(Backend):
         # Its owner is no user of the container, so not even root there can change it.
         tools = self._unpacked(self._tools, shift_ids=False)
         disk = blank_disk(self._artifacts.cache, blueprint.shape.disk_mib)
-        return lambda machine: self._start(machine, blueprint.shape, release, tools, disk)
+
+        def start(machine: Machine) -> None:
+            self._start(machine, blueprint.shape, release, tools, disk)
+            if blueprint.startup:
+                blueprint.startup.run(self.agent, machine)
+
+        return start
 
     def _unpacked(self, artifact: Artifact, *, shift_ids: bool) -> Path:
         def unpack(folder: Path) -> None:

@@ -62,9 +62,11 @@ class FirecrackerBackend(Backend):
             "host": self._host_kind,
             "revision": 1,  # of the devices and the steps in _make_snapshot
         }
+        if blueprint.startup:
+            inputs["startup"] = digest_of(blueprint.startup)
         title = f"a memory snapshot for {shape.cpus} CPU and {shape.memory_mib} MiB"
         snapshot = self._artifacts.get(
-            Recipe("snapshots", title, inputs, lambda result, _: self._make_snapshot(release, shape, result))
+            Recipe("snapshots", title, inputs, lambda result, _: self._make_snapshot(release, blueprint, result))
         )
         return lambda machine: self._restore(machine, release, shape, snapshot)
 
@@ -86,8 +88,8 @@ class FirecrackerBackend(Backend):
         vmm.expose_agent()
         self.agent.tell(machine, "resume", entropy=os.urandom(64).hex())
 
-    def _make_snapshot(self, release: Artifact, shape: Shape, result: Path) -> None:
-        machine = self._host.new_machine()
+    def _make_snapshot(self, release: Artifact, blueprint: Blueprint, result: Path) -> None:
+        machine, shape = self._host.new_machine(), blueprint.shape
         try:
             vmm = self._jail(machine, release, blank_disk(self._artifacts.cache, shape.disk_mib))
             self._boot(vmm, shape)
@@ -96,6 +98,8 @@ class FirecrackerBackend(Backend):
             except HostError as error:
                 raise HostError(f"the microVM did not boot: {error}. Its console: {vmm.log_tail()}") from error
             self.agent.run(machine, _WARM_UP)
+            if blueprint.startup:
+                blueprint.startup.run(self.agent, machine)
             self.agent.tell(machine, "quiesce")
             vmm.call("PATCH", "/vm", state="Paused")
             vmm.call("PUT", "/snapshot/create", snapshot_path=_STATE, mem_file_path=_MEMORY)

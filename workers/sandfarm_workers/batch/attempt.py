@@ -41,7 +41,13 @@ class Attempt:
     def fresh_sandbox(self, env: dict[str, str]) -> Iterator[Callable[[], GuestLink]]:
         """Yields a function that opens a link to the agent. A cancel removes the machine, which breaks its links."""
         task = self.task
-        tenant = Tenant(sandbox_id=task.id, epoch=task.epoch, memory_mib=task.shape.memory_mib)
+        tenant = Tenant(
+            sandbox_id=task.id,
+            epoch=task.epoch,
+            memory_mib=task.shape.memory_mib,
+            project=task.project,
+            network=task.template.network,
+        )
         try:
             machine = self.tenancy.provide(tenant, task.template, task.shape, env)
             if self.is_stopping():

@@ -6,6 +6,7 @@ import structlog
 
 from sandfarm_core.objects import ObjectStore
 from sandfarm_core.records import Task
+from sandfarm_core.settings import Settings
 from sandfarm_core.states import TaskKind
 from sandfarm_core.store import Store
 from sandfarm_workers.batch.attempt import Attempt, Outcome
@@ -13,7 +14,7 @@ from sandfarm_workers.batch.job import run_job
 from sandfarm_workers.batch.shard import run_shard
 from sandfarm_workers.leases import Leases
 from sandfarm_workers.sandboxes import cause_of
-from sandfarm_workers.templates.cache import Cache
+from sandfarm_workers.templates.artifacts import Artifacts
 from sandfarm_workers.tenancy import Tenancy
 
 log = structlog.get_logger()
@@ -23,13 +24,20 @@ _RUN_BY_KIND: dict[TaskKind, Callable[[Attempt], Outcome]] = {TaskKind.JOB: run_
 
 class BatchWork:
     def __init__(
-        self, host_id: str, store: Store, tenancy: Tenancy, leases: Leases, cache: Cache, objects: ObjectStore
+        self,
+        settings: Settings,
+        host_id: str,
+        store: Store,
+        tenancy: Tenancy,
+        leases: Leases,
+        artifacts: Artifacts,
+        objects: ObjectStore,
     ) -> None:
         self._host_id = host_id
         self._store = store
         self._tenancy = tenancy
         self._leases = leases
-        self._cache = cache
+        self._cache = artifacts.cache
         self._objects = objects
         self._is_stopping = False
 

@@ -17,10 +17,24 @@ class Cache:
         self._root = root
         self._drafts = root / "drafts"
         self._locks: dict[str, threading.Lock] = {}
+        self._holds: list[tuple[int, set[Path]]] = []  # by thread
+
+    @contextmanager
+    def holding(self) -> Iterator[set[Path]]:
+        """Yields the folders that this thread asks for in the block. None is evicted before the block ends."""
+        hold: tuple[int, set[Path]] = (threading.get_ident(), set())
+        self._holds.append(hold)
+        try:
+            yield hold[1]
+        finally:
+            self._holds.remove(hold)
 
     def folder(self, key: str, fill: Callable[[Path], None]) -> Path:
         """Return the folder for `key`, calling `fill` to make it once however many threads ask."""
         target = self._root / key
+        for thread, folders in list(self._holds):
+            if thread == threading.get_ident():
+                folders.add(target)
         with self._locks.setdefault(key, threading.Lock()):
             if not target.exists():
                 with self.scratch() as scratch:

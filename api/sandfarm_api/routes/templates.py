@@ -1,0 +1,3 @@
+from sandfarm_api.endpoints import Routes
+
+routes = Routes()

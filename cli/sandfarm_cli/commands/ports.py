@@ -1,0 +1,3 @@
+import typer
+
+sandbox_commands = typer.Typer()

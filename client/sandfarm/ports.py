@@ -1,0 +1,7 @@
+from sandfarm.transport import Transport
+
+
+class Ports:
+    def __init__(self, transport: Transport, sandbox_id: str) -> None:
+        self._transport = transport
+        self._sandbox_id = sandbox_id

@@ -1,0 +1,6 @@
+from sandfarm.transport import Transport
+
+
+class Secrets:
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
