@@ -14,10 +14,9 @@ log = structlog.get_logger()
 CONTROL, BULK, BATCH = LANES = ("control", "bulk", "batch")
 # Work that frees resources must never wait behind work that takes them.
 LANE_BY_KIND: dict[str, str] = {
-    OperationKind.CREATE_SANDBOX: BULK,
+    **dict.fromkeys(OperationKind, BULK),
     OperationKind.DELETE_SANDBOX: CONTROL,
-    TaskKind.JOB: BATCH,
-    TaskKind.SHARD: BATCH,
+    **dict.fromkeys(TaskKind, BATCH),
 }
 
 

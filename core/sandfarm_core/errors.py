@@ -12,6 +12,7 @@ STATUS_BY_CODE = {
     "method_not_allowed": 405,
     "already_exists": 409,
     "idempotency_conflict": 409,
+    "incompatible_snapshot": 409,
     "not_cancelable": 409,
     "not_finished": 409,
     "sandbox_not_ready": 409,
@@ -22,7 +23,9 @@ STATUS_BY_CODE = {
     "no_host_fits": 422,
     "internal": 500,
     "port_closed": 502,
+    "port_failed": 502,  # its server broke off, or did not answer with HTTP
     "unavailable": 503,
+    "wake_failed": 503,
     "busy": 504,
     "disk_full": 507,
 }

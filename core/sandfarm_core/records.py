@@ -44,6 +44,23 @@ class Template(Struct, frozen=True, kw_only=True):
     network: str | None = None  # JSON of the default egress policy
 
 
+class IdlePolicy(Struct, frozen=True):
+    timeout_s: float
+    action: Literal["pause", "suspend"]
+
+
+class SavedState(Struct, frozen=True, kw_only=True):
+    """A sandbox's disk, and perhaps its memory, in the object store's folder `saved/ID`."""
+
+    id: str
+    manifest_sha256: str
+    size_bytes: int  # as stored
+    isolation: Isolation
+    memory: bool
+    host_kind: str  # of the hosts that can load its memory
+    host: str  # the one that made it, and likely has a copy
+
+
 class Sandbox(Struct, frozen=True, kw_only=True):
     version: Version
     seq: int  # the project's change counter when this was last written
@@ -66,6 +83,36 @@ class Sandbox(Struct, frozen=True, kw_only=True):
     end_message: str | None = None
     network: str | None = None  # JSON of its egress policy; without one, nothing gets out
     public_ports: str = ""  # separated by commas
+    idle: IdlePolicy | None = None
+    origin: str | None = None  # the snapshot or the sandbox that it was made from
+    pending: OperationKind | None = None  # the kind of its latest operation, while that is open
+    is_uploading: bool = False  # That operation no longer needs it to stand still.
+    saved: SavedState | None = None  # from its suspension until it runs again
+    source: SavedState | None = None  # what the open operation restores
+
+    @property
+    def takes_calls(self) -> bool:
+        return self.state is SandboxState.RUNNING and (self.pending is None or self.is_uploading)
+
+    @property
+    def is_asleep(self) -> bool:
+        return self.state in (SandboxState.PAUSED, SandboxState.SUSPENDED)
+
+
+class Snapshot(Struct, frozen=True, kw_only=True):
+    version: Version
+    id: str
+    project: str
+    sandbox_id: str
+    operation_id: str
+    template: Template
+    shape: Shape
+    isolation: Isolation
+    memory: bool
+    created_at: int
+    name: str | None = None
+    network: str | None = None
+    saved: SavedState | None = None  # once it is ready
 
 
 class Phase(Struct, frozen=True):
@@ -93,6 +140,9 @@ class Operation(Struct, frozen=True, kw_only=True):
     host: str | None = None
     ended_at: int | None = None
     error: Failure | None = None
+    memory: bool | None = None  # whether it keeps processes, if it saves or restores a sandbox
+    snapshot_id: str | None = None
+    fork_ids: list[str] = []
 
 
 class Span(Struct, frozen=True):
@@ -181,6 +231,7 @@ class HostOffer(Struct, frozen=True, kw_only=True):
     memory_capacity_mib: int
     batch_cpu_capacity: int = 1  # how much of that jobs and evaluations may take
     warm_machines: int = 0
+    kind: str = ""  # Hosts of one kind can load each other's memory snapshots.
 
 
 class Host(HostOffer, frozen=True, kw_only=True):

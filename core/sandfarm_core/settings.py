@@ -33,7 +33,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     heartbeat_s: Factor = 15.0
     max_lifetime_s: Positive = DAY_S
     queue_timeout_s: Factor = 300.0
-    port_domain: str = ""
+    port_domain: Annotated[str, Meta(pattern=r"^([a-z0-9-]+(\.[a-z0-9-]+)*(:\d{1,5})?)?$")] = ""
     secrets_key: str = ""
     run_code_runners: Count = 0
     run_code_queue_s: Factor = 9.0
@@ -63,6 +63,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     memory_overcommit: Factor = 1.0
     batch_overcommit: Factor = 2.0
     max_processes: Annotated[int, Meta(ge=16)] = 1024
+    suspended_retention_s: Positive = 30 * DAY_S
     pool_size: Count = 2
     pool_budget: Count = 16
     cache_budget_mib: Positive = 32768

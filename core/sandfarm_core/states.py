@@ -4,9 +4,11 @@ from enum import StrEnum
 
 
 class SandboxState(StrEnum):
-    QUEUED = "queued"  # waits for room on a host
+    QUEUED = "queued"  # waits for room on a host, or for what it starts from
     STARTING = "starting"  # has a reservation; its host is starting it
     RUNNING = "running"  # takes commands
+    PAUSED = "paused"  # is frozen on its host, and keeps its reservation
+    SUSPENDED = "suspended"  # is only in the object store
     STOPPING = "stopping"  # its host is removing it; the reservation still stands
     ENDED = "ended"  # holds nothing; `end_reason` says why
 
@@ -37,6 +39,12 @@ class OperationState(StrEnum):
 class OperationKind(StrEnum):
     CREATE_SANDBOX = "sandbox.create"
     DELETE_SANDBOX = "sandbox.delete"
+    PAUSE_SANDBOX = "sandbox.pause"
+    SUSPEND_SANDBOX = "sandbox.suspend"
+    WAKE_SANDBOX = "sandbox.wake"
+    SNAPSHOT_SANDBOX = "sandbox.snapshot"
+    FORK_SANDBOX = "sandbox.fork"
+    ROLL_BACK_SANDBOX = "sandbox.rollback"
 
 
 class TaskKind(StrEnum):
@@ -44,6 +52,7 @@ class TaskKind(StrEnum):
 
     JOB = "job"
     SHARD = "evaluation.shard"
+    BUILD = "template.build"
 
 
 class Verdict(StrEnum):
@@ -60,10 +69,14 @@ class Isolation(StrEnum):
     CONTAINER = "container"
 
 
+_LEAVING_A_HOST = [SandboxState.SUSPENDED, SandboxState.STOPPING, SandboxState.ENDED]
 SANDBOX_MOVES: dict[SandboxState, list[SandboxState]] = {
-    SandboxState.QUEUED: [SandboxState.STARTING, SandboxState.ENDED],
-    SandboxState.STARTING: [SandboxState.RUNNING, SandboxState.STOPPING, SandboxState.ENDED],
-    SandboxState.RUNNING: [SandboxState.STOPPING, SandboxState.ENDED],
+    # A suspended sandbox wakes by way of the queue, and goes back to sleep if that fails.
+    SandboxState.QUEUED: [SandboxState.STARTING, SandboxState.SUSPENDED, SandboxState.ENDED],
+    SandboxState.STARTING: [SandboxState.RUNNING, *_LEAVING_A_HOST],
+    SandboxState.RUNNING: [SandboxState.PAUSED, *_LEAVING_A_HOST],
+    SandboxState.PAUSED: [SandboxState.RUNNING, *_LEAVING_A_HOST],
+    SandboxState.SUSPENDED: [SandboxState.QUEUED, SandboxState.ENDED],
     SandboxState.STOPPING: [SandboxState.ENDED],
     SandboxState.ENDED: [],
 }

@@ -3,7 +3,7 @@
 import msgspec
 from msgspec import Struct
 
-from sandfarm_core.records import Change, Evaluation, Operation, Shape, Task, TaskOrder, Template, new_id
+from sandfarm_core.records import Change, Evaluation, IdlePolicy, Operation, Shape, Task, TaskOrder, Template, new_id
 from sandfarm_core.states import Isolation
 from sandfarm_core.store import Store
 
@@ -21,9 +21,14 @@ class SandboxOrder(Struct, frozen=True, kw_only=True):
     env: dict[str, str] = {}
     labels: dict[str, str] = {}
     isolation: Isolation | None = None
+    network: str | None = None
+    idle: IdlePolicy | None = None
+    origin: str | None = None  # a snapshot to start from
+    disk_only: bool = False  # without that snapshot's memory
+    awaits: str | None = None  # a build, which gives the real template
 
 
-def _once(idempotency: Idempotency | None) -> dict[str, str]:
+def once(idempotency: Idempotency | None) -> dict[str, str]:
     return {"idempotency_key": idempotency.key, "fingerprint": idempotency.fingerprint} if idempotency else {}
 
 
@@ -33,16 +38,17 @@ class Placement:
 
     def submit(self, order: SandboxOrder, queue_timeout_s: float, idempotency: Idempotency | None = None) -> Change:
         """Record a sandbox, and place it at once if there is room. The caller dispatches the operation."""
-        copied = {name: getattr(order, name) for name in ("project", "template", "shape", "labels", "lifetime_s")}
+        copied = ("project", "template", "shape", "labels", "lifetime_s", "isolation", "network", "idle", "origin")
+        sandbox = {name: value for name in copied if (value := getattr(order, name)) is not None}
         return self._actions.must(
             "submit",
             Change,
-            sandbox={"id": new_id("sb"), **copied},
-            isolation=order.isolation,
+            sandbox={"id": new_id("sb"), "queue_timeout_ms": round(queue_timeout_s * 1000), **sandbox},
+            disk_only=order.disk_only,
+            awaits=order.awaits,
             env=msgspec.json.encode(order.env).decode(),
             operation_id=new_id("op"),
-            queue_timeout_ms=round(queue_timeout_s * 1000),
-            **_once(idempotency),
+            **once(idempotency),
         )
 
     def admit_next(self) -> Operation | None:
@@ -54,12 +60,12 @@ class Placement:
 
         A repeated request gets the first one's jobs, and its own input is then the caller's to discard.
         """
-        return self._actions.must("submit_jobs", list[Task], project=project, tasks=jobs, **_once(idempotency))
+        return self._actions.must("submit_jobs", list[Task], project=project, tasks=jobs, **once(idempotency))
 
     def submit_evaluation(
         self, evaluation: dict[str, object], shards: list[TaskOrder], idempotency: Idempotency | None = None
     ) -> Evaluation:
-        arguments = {"evaluation": evaluation, "tasks": shards, **_once(idempotency)}
+        arguments = {"evaluation": evaluation, "tasks": shards, **once(idempotency)}
         return self._actions.must("submit_evaluation", Evaluation, **arguments)
 
     def admit_next_task(self) -> Task | None:

@@ -54,6 +54,7 @@ def _run_while_connected(settings: Settings, store: Store, upkeep: Upkeep, stopp
                 is_behind |= upkeep.fail_late_tasks()
                 if now - watching_since > LEASE_S:
                     is_behind |= upkeep.retry_lost_tasks()
+                is_behind |= upkeep.rest_idle()
                 is_behind |= upkeep.admit_queued()
                 is_behind |= upkeep.redispatch_stalled()
                 is_behind |= upkeep.forget_ended(settings.retention_s)

@@ -1,5 +1,7 @@
 -- What time does to records. Each action handles one record, so that none holds Redis for long.
 
+local POSTPONEMENT_MS = 5000
+
 local function first_due(name, time)
   return redis.call('ZRANGEBYSCORE', key(name), '-inf', time, 'LIMIT', 0, 1)[1]
 end
@@ -25,12 +27,37 @@ function actions.expire_next(request)
   end
   local sandbox = load('sandbox', id)
   if sandbox.state == 'queued' then
-    end_sandbox(sandbox, 'no_capacity', 'no host had room for it within the queue timeout')
+    give_up(sandbox, 'no_capacity', 'no host had room for it within the queue timeout')
+    return change(sandbox).operation
+  elseif sandbox.state == 'starting' and sandbox.saved then
+    give_up(sandbox, 'start_failed', 'its host did not start it in time')
     return change(sandbox).operation
   elseif sandbox.state == 'starting' then
     return stop_sandbox(sandbox, request.operation_id, 'start_failed', 'its host did not start it in time').operation
+  elseif SAVING_KINDS[sandbox.pending] then  -- What is being saved is not thrown away.
+    redis.call('ZADD', key('deadlines'), now + POSTPONEMENT_MS, id)
+    return change(sandbox).operation
   end
-  return stop_sandbox(sandbox, request.operation_id, 'expired', 'its lifetime ran out').operation
+  local message = sandbox.state == 'suspended' and 'it was suspended for too long' or 'its lifetime ran out'
+  return stop_sandbox(sandbox, request.operation_id, 'expired', message).operation
+end
+
+-- Returns the first operation that an idle sandbox needs.
+function actions.rest_next_idle(request)
+  for _, id in ipairs(redis.call('ZRANGEBYSCORE', key('idle'), '-inf', now, 'LIMIT', 0, 100)) do
+    local sandbox = load('sandbox', id)
+    local kind = 'sandbox.' .. sandbox.idle.action
+    if sandbox.pending then
+      restart_idle_timer(sandbox)
+    else
+      redis.call('ZREM', key('idle'), id)
+      if kind == 'sandbox.suspend' then
+        return begin_on_host(sandbox, request.operation_id, kind, {memory = sandbox.isolation == 'microvm'})
+      elseif sandbox.state == 'running' then
+        return begin_on_host(sandbox, request.operation_id, kind)
+      end
+    end
+  end
 end
 
 function actions.next_stalled()

@@ -45,6 +45,9 @@ class Upkeep:
     def expire_overdue(self) -> bool:
         return self._dispatch_each(lambda: self._actions.run("expire_next", Operation, operation_id=new_id("op")))
 
+    def rest_idle(self) -> bool:
+        return self._dispatch_each(lambda: self._actions.run("rest_next_idle", Operation, operation_id=new_id("op")))
+
     def redispatch_stalled(self) -> bool:
         return self._dispatch_each(lambda: self._actions.run("next_stalled", Operation))
 

@@ -98,7 +98,8 @@ def _serve(settings: Settings, host: HostFolder) -> None:
     stopping = threading.Event()
     every_second = (heartbeat, look_after_host, collect_garbage, egress.look_after, templates.look_after)
     chores = [_repeating(chore, _CHORE_INTERVAL_S, stopping) for chore in every_second]
-    chores.append(_repeating(Sampler(settings, host_id, store, tenancy).sample, settings.metrics_interval_s, stopping))
+    sampler = Sampler(settings, host_id, store, tenancy)  # It knows which sandboxes are due.
+    chores.append(_repeating(sampler.sample, min(0.5, settings.metrics_interval_s), stopping))
 
     def offer_room() -> None:
         prepared.set()

@@ -15,6 +15,12 @@ new one, indexes it, logs it and publishes it. All keys begin with `sf:`. KIND i
     project:P:idempotency:HASH     string  the request's fingerprint and its operation, for a day
     project:P:tasks                zset    tasks that wait for room, by priority and then age
     project:P:problem-set:SHA256   string  the record, until it has gone unused for the retention time
+    snapshot:ID                    string  the record, until it is deleted; it is listed, but not logged
+    project:P:snapshot-names       hash    name to id
+    saved-users                    hash    a saved state's id to the number of records that hold it
+    waiting:ID                     list    sandboxes that wait for this fork or build
+    outcome:ID                     string  how that build ended, for minutes
+    idle                           zset    sandboxes by the time at which they count as idle
     problem-sets                   zset    those keys, by their last use
     task-projects                  zset    projects with waiting tasks, by their last turn
     tasks-running                  hash    project to its number of placed tasks
@@ -40,7 +46,7 @@ from sandfarm_core.store.catalog import ApiKeys, Templates
 from sandfarm_core.store.database import Database
 from sandfarm_core.store.events import Events
 from sandfarm_core.store.hosts import Hosts
-from sandfarm_core.store.lifecycle import Operations, Sandboxes
+from sandfarm_core.store.lifecycle import Operations, Sandboxes, Snapshots
 from sandfarm_core.store.tasks import Evaluations, Garbage, ProblemSets, Tasks
 
 
@@ -49,6 +55,7 @@ class Store:
         self.database = Database(settings)
         self.sandboxes = Sandboxes(self.database)
         self.operations = Operations(self.database)
+        self.snapshots = Snapshots(self.database)
         self.tasks = Tasks(self.database)
         self.evaluations = Evaluations(self.database)
         self.problem_sets = ProblemSets(self.database)

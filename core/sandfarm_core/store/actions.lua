@@ -1,32 +1,41 @@
 -- What the API and workers may do to records. The scheduler's actions are in its own package.
 
 local MAX_START_ATTEMPTS = 3
-
--- An operation, if the caller's claim on it still stands.
-local function load_claimed(request)
-  local operation = load('operation', request.id)
-  if operation and operation.state == 'running' and operation.attempt == request.attempt then
-    return operation
-  end
-end
+local IDLE_RETRY_S = 60  -- so that an idle sandbox is not saved over and over while the object store is down
 
 function actions.stop(request)
   local sandbox, refusal = load_owned('sandbox', request)
   return refusal or stop_sandbox(sandbox, request.operation_id, request.reason, request.message)
 end
 
-function actions.extend(request)
+-- Sets the lifetime, the idle policy, or both. An `idle` of false removes the policy.
+function actions.update(request)
   local sandbox, refusal = load_owned('sandbox', request)
   if refusal or sandbox.end_reason then
     return refusal or sandbox
   end
-  sandbox.lifetime_s = request.lifetime_s
-  if sandbox.state == 'running' then
-    sandbox.expires_at = now + math.ceil(request.lifetime_s * 1000)
-    redis.call('ZADD', key('deadlines'), sandbox.expires_at, sandbox.id)
+  local is_on_host = sandbox.state == 'running' or sandbox.state == 'paused'
+  if request.lifetime_s then
+    sandbox.lifetime_s = request.lifetime_s
+    if is_on_host then
+      set_expiry(sandbox, request.lifetime_s)
+    end
+  end
+  if request.idle ~= nil then
+    sandbox.idle = request.idle or nil
+    redis.call('ZREM', key('idle'), sandbox.id)
+    if is_on_host then
+      restart_idle_timer(sandbox)
+    end
   end
   save('sandbox', sandbox)
   return sandbox
+end
+
+function actions.touch(request)
+  for id, timeout_s in pairs(request.timeouts) do
+    redis.call('ZADD', key('idle'), 'XX', now + math.ceil(timeout_s * 1000), id)
+  end
 end
 
 function actions.cancel(request)
@@ -36,7 +45,7 @@ function actions.cancel(request)
   elseif operation.ended_at then
     return refuse('not_cancelable', 'the operation has already ' .. operation.state)
   elseif operation.kind ~= 'sandbox.create' then
-    return refuse('not_cancelable', 'a delete cannot be canceled')
+    return refuse('not_cancelable', 'only a create can be canceled')
   end
   local sandbox = load('sandbox', operation.sandbox_id)
   return stop_sandbox(sandbox, request.operation_id, 'canceled', 'its create operation was canceled').operation
@@ -51,9 +60,13 @@ function actions.claim(request)
     return nil
   end
   local sandbox = load('sandbox', operation.sandbox_id)
-  if operation.kind == 'sandbox.create' and operation.attempt >= MAX_START_ATTEMPTS then
-    end_sandbox(sandbox, 'start_failed', 'its host stopped ' .. MAX_START_ATTEMPTS .. ' times while starting it')
+  if sandbox.state == 'starting' and operation.attempt >= MAX_START_ATTEMPTS then
+    give_up(sandbox, 'start_failed', 'its host stopped ' .. MAX_START_ATTEMPTS .. ' times while starting it')
     return nil
+  end
+  if sandbox.is_uploading then
+    sandbox.is_uploading = nil
+    save('sandbox', sandbox)
   end
   operation.attempt = operation.attempt + 1
   enter_phase(operation, request.phase)
@@ -68,34 +81,106 @@ function actions.claim(request)
 end
 
 function actions.enter_phase(request)
-  local operation = load_claimed(request)
+  local operation, sandbox = load_claimed(request)
   if operation then
     enter_phase(operation, request.phase)
     save('operation', operation)
+    if request.is_uploading then
+      sandbox.is_uploading = true
+      save('sandbox', sandbox)
+    end
     return true
   end
 end
 
+-- Finishes a create, a wake or a rollback.
 function actions.mark_running(request)
-  local operation = load_claimed(request)
-  local sandbox = operation and load('sandbox', operation.sandbox_id)
-  if not sandbox or sandbox.epoch ~= request.epoch then
+  local operation, sandbox = load_claimed(request)
+  if not operation or sandbox.epoch ~= request.epoch then
     return nil
   end
-  sandbox.started_at, sandbox.expires_at = now, now + math.ceil(sandbox.lifetime_s * 1000)
-  redis.call('ZADD', key('deadlines'), sandbox.expires_at, sandbox.id)
+  if sandbox.state == 'starting' then
+    sandbox.started_at = now
+    set_expiry(sandbox, sandbox.lifetime_s)
+  end
   redis.call('DEL', key('sandbox-env', sandbox.id))
-  move('sandbox', sandbox, 'running')
+  clear_pending(sandbox)
+  release_saved(sandbox, 'saved')
+  restart_idle_timer(sandbox)
+  if sandbox.state == 'running' then
+    save('sandbox', sandbox)
+  else
+    move('sandbox', sandbox, 'running')
+  end
   finish_operation(operation, 'succeeded')
   return true
 end
 
-function actions.mark_ended(request)
-  local sandbox = load('sandbox', request.id)
-  if sandbox and sandbox.epoch == request.epoch and sandbox.state == request.from then
-    end_sandbox(sandbox, request.reason, request.message)
+function actions.mark_paused(request)
+  local operation, sandbox = load_claimed(request)
+  if operation then
+    clear_pending(sandbox)
+    move('sandbox', sandbox, 'paused')
+    finish_operation(operation, 'succeeded')
     return true
   end
+end
+
+-- Finishes a suspend, a snapshot or a fork, whose upload has been verified.
+function actions.mark_saved(request)
+  local operation, sandbox = load_claimed(request)
+  if not operation then
+    return nil
+  end
+  if operation.kind == 'sandbox.suspend' then
+    sandbox.saved = hold_saved(request.saved)
+    set_expiry(sandbox, request.retention_s)
+    enter_suspension(sandbox)
+  else
+    clear_pending(sandbox)
+    save('sandbox', sandbox)
+    settle_waiting(operation.id, {saved = request.saved})
+  end
+  local snapshot = operation.snapshot_id and load('snapshot', operation.snapshot_id)
+  if snapshot then
+    snapshot.saved = hold_saved(request.saved)
+    save_snapshot(snapshot)
+  end
+  finish_operation(operation, 'succeeded')
+  return true
+end
+
+-- Fails an operation that has left its sandbox as it was.
+function actions.mark_failed(request)
+  local operation, sandbox = load_claimed(request)
+  if operation then
+    clear_pending(sandbox)
+    restart_idle_timer(sandbox, IDLE_RETRY_S)
+    save('sandbox', sandbox)
+    finish_operation(operation, 'failed', request.failure)
+    return true
+  end
+end
+
+function actions.mark_ended(request)
+  local sandbox = load('sandbox', request.id)
+  if sandbox and sandbox.operation_id == request.operation_id and sandbox.state == request.from then
+    give_up(sandbox, request.reason, request.message)
+    return true
+  end
+end
+
+function actions.get_snapshot(request)
+  local snapshot, refusal = find_snapshot(request.project, request.id)
+  return snapshot or refusal
+end
+
+function actions.delete_snapshot(request)
+  local snapshot, refusal = find_snapshot(request.project, request.id)
+  if snapshot then
+    forget_snapshot(snapshot)
+  end
+  return refusal
 end
 
 function actions.heartbeat(request)
@@ -126,7 +211,7 @@ function actions.remove_host(request)
     return nil
   end
   for _, id in ipairs(redis.call('SMEMBERS', key('host', host.id, 'sandboxes'))) do
-    end_sandbox(load('sandbox', id), 'host_lost', request.message)
+    give_up(load('sandbox', id), 'host_lost', request.message)
   end
   for _, id in ipairs(redis.call('HKEYS', key('host', host.id, 'tasks'))) do
     retry_task(load('task', id), request.message)

@@ -21,6 +21,7 @@ T = TypeVar("T")
 
 LEASE_S = 10  # how long an operation may go without a sign of life
 HOST_FRESH_S = 15  # how recent a heartbeat must be for its host to get work
+_SHARED_PARTS = ("records", "saved", "lifecycle", "task_lifecycle")
 
 
 class Database:
@@ -77,7 +78,7 @@ class Database:
         shared = files(__package__)
         parts = [
             *(f"local {constant} = {_lua(value)}" for constant, value in constants.items()),
-            *((shared / f"{part}.lua").read_text() for part in ("records", "lifecycle", "task_lifecycle")),
+            *((shared / f"{part}.lua").read_text() for part in _SHARED_PARTS),
             *((files(package) / name).read_text() for name in names),
             "return cjson.encode(actions[ARGV[1]](cjson.decode(ARGV[2])) or cjson.null)",
         ]

@@ -1,6 +1,10 @@
 -- The steps of a sandbox's life that several actions share. A sandbox has at most one open operation.
 
 local OPERATION_LOG_KEPT_S = 3600
+local OUTCOME_KEPT_S = 600
+local SAVING_KINDS = {['sandbox.suspend'] = true, ['sandbox.snapshot'] = true, ['sandbox.fork'] = true}
+
+local end_sandbox  -- A fork that fails ends other sandboxes, so these functions form a circle.
 
 local function change(sandbox, operation)
   return {sandbox = sandbox, operation = operation or load('operation', sandbox.operation_id)}
@@ -22,14 +26,88 @@ local function enter_phase(operation, name)
   table.insert(operation.phases, {name = name, started_at = now})
 end
 
-local function begin_operation(sandbox, id, kind)
-  local operation = {
-    id = id, project = sandbox.project, kind = kind, state = 'queued', sandbox_id = sandbox.id,
-    host = sandbox.host, attempt = 0, phases = {{name = 'queued', started_at = now}},
-  }
-  sandbox.operation_id = id
+local function begin_operation(sandbox, id, kind, fields)
+  local operation = fields or {}
+  operation.id, operation.project, operation.kind, operation.state = id, sandbox.project, kind, 'queued'
+  operation.sandbox_id, operation.host, operation.attempt = sandbox.id, sandbox.host, 0
+  operation.phases = {{name = 'queued', started_at = now}}
+  sandbox.operation_id, sandbox.pending = id, kind
   insert('operation', operation)
   return operation
+end
+
+-- Opens an operation on a sandbox that stays where it is. The caller dispatches it.
+local function begin_on_host(sandbox, id, kind, fields)
+  local operation = begin_operation(sandbox, id, kind, fields)
+  expect_progress(id)
+  save('sandbox', sandbox)
+  return operation
+end
+
+-- Call it before saving a sandbox whose operation is about to be finished.
+local function clear_pending(sandbox)
+  sandbox.pending, sandbox.is_uploading = nil, nil
+  release_saved(sandbox, 'source')
+end
+
+local function restart_idle_timer(sandbox, least_s)
+  if sandbox.idle then
+    local timeout_s = math.max(sandbox.idle.timeout_s, least_s or 0)
+    redis.call('ZADD', key('idle'), now + math.ceil(timeout_s * 1000), sandbox.id)
+  end
+end
+
+local function set_expiry(sandbox, after_s)
+  sandbox.expires_at = now + math.ceil(after_s * 1000)
+  redis.call('ZADD', key('deadlines'), sandbox.expires_at, sandbox.id)
+end
+
+local function join_queue(sandbox)
+  redis.call('ZADD', key('project', sandbox.project, 'queue'), sandbox.seq, sandbox.id)
+  redis.call('ZADD', key('queued-projects'), 'NX', 0, sandbox.project)
+  redis.call('ZADD', key('deadlines'), now + sandbox.queue_timeout_ms, sandbox.id)
+  announce_room()
+end
+
+-- An outcome has a build's `template`, a fork's `saved` state, or a `failure`.
+local function stop_waiting(sandbox, outcome)
+  if outcome.failure then
+    return end_sandbox(sandbox, 'start_failed', outcome.failure.message)
+  end
+  sandbox.template = outcome.template or sandbox.template
+  sandbox.source = outcome.saved and hold_saved(outcome.saved)
+  save('sandbox', sandbox)
+  join_queue(sandbox)
+end
+
+local function settle_waiting(awaited_id, outcome)
+  for _, id in ipairs(redis.call('LRANGE', key('waiting', awaited_id), 0, -1)) do
+    local sandbox = load('sandbox', id)
+    if sandbox and sandbox.state == 'queued' then
+      stop_waiting(sandbox, outcome)
+    end
+  end
+  redis.call('DEL', key('waiting', awaited_id))
+end
+
+-- Lets the sandboxes that wait for a build go on, or fails them. A create that comes just too late finds the outcome.
+local function release_waiting(build_id, template, failure)
+  local outcome = {template = template, failure = failure}
+  redis.call('SET', key('outcome', build_id), cjson.encode(outcome), 'EX', OUTCOME_KEPT_S)
+  settle_waiting(build_id, outcome)
+end
+
+-- Clears up after an operation that was to save a sandbox: unfinished uploads, and what waited for it in vain.
+local function tidy_after_saving(operation)
+  for attempt = 1, operation.attempt do
+    collect_if_unheld(operation.id .. '-' .. attempt)
+  end
+  local snapshot = operation.snapshot_id and load('snapshot', operation.snapshot_id)
+  if snapshot and not snapshot.saved then
+    forget_snapshot(snapshot)
+  end
+  local cause = operation.error and operation.error.message or 'it was deleted'
+  settle_waiting(operation.id, {failure = {message = 'sandbox ' .. operation.sandbox_id .. ' was not forked: ' .. cause}})
 end
 
 local function finish_operation(operation, state, failure)
@@ -39,6 +117,17 @@ local function finish_operation(operation, state, failure)
   redis.call('ZREM', key('due'), operation.id)
   redis.call('DEL', key('lease', operation.id))
   redis.call('EXPIRE', key('operation-log', operation.id), OPERATION_LOG_KEPT_S)
+  if SAVING_KINDS[operation.kind] then
+    tidy_after_saving(operation)
+  end
+end
+
+-- An operation, if the caller's claim on it still stands, and its sandbox.
+local function load_claimed(request)
+  local operation = load('operation', request.id)
+  if operation and operation.state == 'running' and operation.attempt == request.attempt then
+    return operation, load('sandbox', operation.sandbox_id)
+  end
 end
 
 -- Ends the open operation, if any, of a sandbox that will not run again.
@@ -68,13 +157,16 @@ local function leave_queue(sandbox)
   dequeue(sandbox, 'queue', 'queued-projects')
 end
 
-local function release_reservation(sandbox)
-  if redis.call('SREM', key('host', sandbox.host, 'sandboxes'), sandbox.id) == 1 then
+local function vacate(sandbox)
+  if not sandbox.host then
+    leave_queue(sandbox)
+  elseif redis.call('SREM', key('host', sandbox.host, 'sandboxes'), sandbox.id) == 1 then
     local host = load_host(sandbox.host)
     host.reserved_cpus = host.reserved_cpus - sandbox.shape.cpus
     host.reserved_memory_mib = host.reserved_memory_mib - sandbox.shape.memory_mib
     save_host(host)
   end
+  announce_room()
 end
 
 -- The first reason given stands.
@@ -82,21 +174,37 @@ local function doom(sandbox, reason, message)
   if not sandbox.end_reason then
     sandbox.end_reason, sandbox.end_message = reason, message
   end
+  clear_pending(sandbox)
+  release_saved(sandbox, 'saved')
   redis.call('ZREM', key('deadlines'), sandbox.id)
+  redis.call('ZREM', key('idle'), sandbox.id)
   redis.call('DEL', key('sandbox-env', sandbox.id))
 end
 
 -- For a sandbox of which nothing is left on any host.
-local function end_sandbox(sandbox, reason, message)
+function end_sandbox(sandbox, reason, message)
   doom(sandbox, reason, message)
-  if sandbox.host then
-    release_reservation(sandbox)
-  else
-    leave_queue(sandbox)
-  end
+  vacate(sandbox)
   move('sandbox', sandbox, 'ended')
   settle_operation(sandbox)
-  announce_room()
+end
+
+local function enter_suspension(sandbox)
+  vacate(sandbox)
+  clear_pending(sandbox)
+  sandbox.host = nil
+  redis.call('ZREM', key('idle'), sandbox.id)
+  redis.call('ZADD', key('deadlines'), sandbox.expires_at, sandbox.id)
+  move('sandbox', sandbox, 'suspended')
+end
+
+-- For a sandbox that cannot go on where it is. One that was waking loses nothing: it is suspended again.
+local function give_up(sandbox, reason, message)
+  if not sandbox.saved then
+    return end_sandbox(sandbox, reason, message)
+  end
+  enter_suspension(sandbox)
+  finish_operation(load('operation', sandbox.operation_id), 'failed', {code = reason, message = message})
 end
 
 -- For a sandbox that a host may hold: opens the delete operation that the caller then dispatches.
@@ -114,9 +222,10 @@ local function stop_sandbox(sandbox, operation_id, reason, message)
   end
   local operation = begin_operation(sandbox, operation_id, 'sandbox.delete')
   if sandbox.state == 'ended' then
+    clear_pending(sandbox)
     save('sandbox', sandbox)
     settle_operation(sandbox)
-  elseif sandbox.state == 'queued' then
+  elseif not sandbox.host then
     end_sandbox(sandbox)
   else
     expect_progress(operation.id)

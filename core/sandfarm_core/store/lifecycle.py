@@ -1,9 +1,12 @@
-"""Sandboxes and operations: reading them, and the actions of `actions.lua`."""
+"""Sandboxes, operations and snapshots: reading them, and the actions of `actions.lua`."""
+
+from collections.abc import Iterable
+from typing import Literal
 
 from msgspec import Struct
 
 from sandfarm_core.errors import RequestError
-from sandfarm_core.records import Change, Operation, Sandbox, new_id
+from sandfarm_core.records import Change, Failure, IdlePolicy, Operation, Sandbox, SavedState, Snapshot, new_id
 from sandfarm_core.states import EndReason, SandboxState
 from sandfarm_core.store.database import Database
 from sandfarm_core.store.table import Table
@@ -32,21 +35,50 @@ class Sandboxes(Table[Sandbox]):
         )
 
     def extend(self, project: str, sandbox_id: str, lifetime_s: float) -> Sandbox:
-        sandbox = self._actions.must("extend", Sandbox, project=project, id=sandbox_id, lifetime_s=lifetime_s)
+        return self.update(project, sandbox_id, lifetime_s)
+
+    def update(
+        self, project: str, sandbox_id: str, lifetime_s: float | None, idle: IdlePolicy | Literal[False] | None = None
+    ) -> Sandbox:
+        """None leaves a value as it is, and False removes the idle policy."""
+        sandbox = self._actions.must(
+            "update", Sandbox, project=project, id=sandbox_id, lifetime_s=lifetime_s, idle=idle
+        )
         if sandbox.end_reason:
             raise ended_error(sandbox)
         return sandbox
 
+    def touch(self, sandboxes: Iterable[Sandbox]) -> None:
+        """Restart the idle timers of sandboxes that are in use."""
+        if timeouts := {sandbox.id: sandbox.idle.timeout_s for sandbox in sandboxes if sandbox.idle}:
+            self._actions.run("touch", bool, timeouts=timeouts)
+
+    # Each of these finishes an operation. False means that the claim on it no longer stands.
+
     def mark_running(self, claim: Claim) -> bool:
-        """Finish a create. False means that the claim no longer stands, and the machine must go."""
-        operation = claim.operation
-        arguments = {"id": operation.id, "attempt": operation.attempt, "epoch": claim.sandbox.epoch}
-        return bool(self._actions.run("mark_running", bool, **arguments))
+        return self._finish("mark_running", claim, epoch=claim.sandbox.epoch)
+
+    def mark_paused(self, claim: Claim) -> bool:
+        return self._finish("mark_paused", claim)
+
+    def mark_saved(self, claim: Claim, saved: SavedState, retention_s: float) -> bool:
+        return self._finish("mark_saved", claim, saved=saved, retention_s=retention_s)
+
+    def mark_failed(self, claim: Claim, failure: Failure) -> bool:
+        return self._finish("mark_failed", claim, failure=failure)
+
+    def _finish(self, action: str, claim: Claim, **arguments: object) -> bool:
+        return bool(
+            self._actions.run(action, bool, id=claim.operation.id, attempt=claim.operation.attempt, **arguments)
+        )
 
     def mark_ended(self, sandbox: Sandbox, reason: EndReason | None = None, message: str | None = None) -> bool:
-        """Record that nothing is left of a sandbox on its host, unless it has moved on since it was read."""
+        """Record that nothing is left of a sandbox on its host, unless it has moved on since it was read.
+
+        One that was waking is suspended again.
+        """
         assert reason or sandbox.state is SandboxState.STOPPING
-        arguments = {"id": sandbox.id, "epoch": sandbox.epoch, "from": sandbox.state}
+        arguments = {"id": sandbox.id, "operation_id": sandbox.operation_id, "from": sandbox.state}
         return bool(self._actions.run("mark_ended", bool, reason=reason, message=message, **arguments))
 
     def on_host(self, host_id: str) -> list[Sandbox]:
@@ -66,7 +98,24 @@ class Operations(Table[Operation]):
         """Take an operation's lease. None means that it has ended, is another host's, or is held."""
         return self._actions.run("claim", Claim, id=operation_id, host=host_id, phase=phase)
 
-    def enter_phase(self, claim: Claim, phase: str) -> bool:
+    def enter_phase(self, claim: Claim, phase: str, *, is_uploading: bool = False) -> bool:
         """Record progress. False means that the claim no longer stands."""
-        operation = claim.operation
-        return bool(self._actions.run("enter_phase", bool, id=operation.id, attempt=operation.attempt, phase=phase))
+        arguments = {"id": claim.operation.id, "attempt": claim.operation.attempt, "is_uploading": is_uploading}
+        return bool(self._actions.run("enter_phase", bool, phase=phase, **arguments))
+
+
+class Snapshots(Table[Snapshot]):
+    def __init__(self, database: Database) -> None:
+        super().__init__(database, "snapshot", Snapshot)
+
+    def get(self, project: str, record_id: str) -> Snapshot:
+        """Find one by its id or its name."""
+        return self._actions.must("get_snapshot", Snapshot, project=project, id=record_id)
+
+    def delete(self, project: str, id_or_name: str) -> None:
+        self._actions.run("delete_snapshot", bool, project=project, id=id_or_name)
+
+    def unheld(self, saved_ids: list[str]) -> list[str]:
+        """Those of these saved states to which no snapshot or sandbox refers."""
+        counts = self._redis.hmget("sf:saved-users", saved_ids) if saved_ids else []
+        return [saved_id for saved_id, count in zip(saved_ids, counts, strict=True) if not count]

@@ -7,10 +7,10 @@ import msgspec
 from msgspec import Struct
 
 from sandfarm_core.errors import not_found
-from sandfarm_core.records import Evaluation, Operation, Sandbox, Task
+from sandfarm_core.records import Evaluation, Operation, Sandbox, Snapshot, Task
 from sandfarm_core.store.database import Database
 
-R = TypeVar("R", Sandbox, Operation, Task, Evaluation)
+R = TypeVar("R", Sandbox, Operation, Task, Evaluation, Snapshot)
 
 MAX_EXAMINED_PER_PAGE = 1000
 
