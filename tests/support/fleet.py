@@ -9,6 +9,7 @@ import httpx
 
 from sandfarm import Client
 from sandfarm_cli.embedded.supervisor import free_port
+from sandfarm_core.sealing import generate_secrets_key
 from sandfarm_core.settings import load_settings, variable
 from sandfarm_core.store import Store
 from sandfarm_core.store.catalog import generate_api_key
@@ -26,7 +27,8 @@ class Fleet(ExitStack):
         self.signing_key, public_key = generate_key_pair()
         self.key, self.api_port = generate_api_key(), free_port()
         self.url = f"http://127.0.0.1:{self.api_port}"
-        self._settings = {"public_key": public_key, "heartbeat_s": 1, "default_memory_mib": 256, **settings}
+        self._settings = {"public_key": public_key, "secrets_key": generate_secrets_key(), "port_domain": "localhost"}
+        self._settings |= {"heartbeat_s": 1, "default_memory_mib": 256, **settings}
 
     def start(self):
         self.redis = self._own(RedisServer(self.folder))

@@ -13,7 +13,8 @@ app = typer.Typer(
 
     Every role needs SANDFARM_REDIS_URL, with a password. The API and workers need SANDFARM_OBJECT_STORE
     (s3://BUCKET or a folder). The API also needs SANDFARM_SIGNING_KEY, and SANDFARM_OPERATOR_KEY for the
-    first key; a worker needs SANDFARM_PUBLIC_KEY. `sandfarm serve secrets` makes the three keys.
+    first key; a worker needs SANDFARM_PUBLIC_KEY. For network policies and secrets, both need the same
+    SANDFARM_SECRETS_KEY. `sandfarm serve secrets` makes the four keys.
     """,
     no_args_is_help=True,
 )
@@ -63,7 +64,8 @@ def worker(
 
 @app.command()
 def secrets() -> None:
-    """Print new keys for a fleet. Workers get the public key only."""
+    """Print new keys for a fleet. Workers get the public key and the secrets key only."""
+    from sandfarm_core.sealing import generate_secrets_key
     from sandfarm_core.store.catalog import generate_api_key
     from sandfarm_core.tokens import generate_key_pair
 
@@ -71,3 +73,4 @@ def secrets() -> None:
     print(f"SANDFARM_SIGNING_KEY={signing_key}")
     print(f"SANDFARM_PUBLIC_KEY={public_key}")
     print(f"SANDFARM_OPERATOR_KEY={generate_api_key()}")
+    print(f"SANDFARM_SECRETS_KEY={generate_secrets_key()}")

@@ -16,6 +16,7 @@ import msgspec
 
 from sandfarm.discovery import CONNECTION_FILE
 from sandfarm_core.errors import SetupError
+from sandfarm_core.sealing import generate_secrets_key
 from sandfarm_core.store.catalog import generate_api_key
 from sandfarm_core.tokens import generate_key_pair
 
@@ -26,6 +27,7 @@ class Secrets(msgspec.Struct, frozen=True, kw_only=True):
     signing_key: str
     public_key: str
     operator_key: str
+    secrets_key: str = ""  # added to a file that has none
 
 
 class StateFolder:
@@ -81,9 +83,13 @@ class StateFolder:
             )
             write_private(path, msgspec.json.encode(fresh))
         try:
-            return msgspec.json.decode(path.read_bytes(), type=Secrets)
+            kept = msgspec.json.decode(path.read_bytes(), type=Secrets)
         except msgspec.DecodeError as error:
             raise SetupError(f"{path} is damaged ({error}); remove it to get new keys") from None
+        if not kept.secrets_key:
+            kept = msgspec.structs.replace(kept, secrets_key=generate_secrets_key())
+            write_private(path, msgspec.json.encode(kept))
+        return kept
 
     def announce(self, url: str) -> None:
         text = msgspec.json.encode({"version": 1, "url": url, "api_key": self.secrets().operator_key})

@@ -96,7 +96,12 @@ class Supervisor:
         self._state = state
         self.url = f"http://127.0.0.1:{port}"
         secrets, redis_port = state.secrets(), free_port()
-        defaults = {"object_store": str(state.objects), "memory_overcommit": "4", "cpu_overcommit": "32"}
+        defaults = {
+            "object_store": str(state.objects),
+            "memory_overcommit": "4",
+            "cpu_overcommit": "32",
+            "port_domain": "localhost",
+        }
         fixed = {
             "state_dir": str(state.root),
             "backend": "",
@@ -107,7 +112,8 @@ class Supervisor:
             "public_key": secrets.public_key,
         }
         env = {**_variables(defaults), **os.environ, **_variables(fixed)}
-        api_env = env | _variables({"signing_key": secrets.signing_key, "operator_key": secrets.operator_key})
+        worker_env = env | _variables({"secrets_key": secrets.secrets_key})
+        api_env = worker_env | _variables({"signing_key": secrets.signing_key, "operator_key": secrets.operator_key})
         self.settings = load_settings(env)
         self._store = Store(self.settings)
         self._redis_configuration = (
@@ -117,7 +123,7 @@ class Supervisor:
         redis = [find_program("redis-server") or "", str(state.redis / "redis.conf"), "--dir", str(state.redis)]
         serve = [sys.executable, "-P", "-m", "sandfarm_cli", "serve"]
         self._redis = Role("redis", redis, env, state, lock)
-        self._worker = Role("worker", [*serve, "worker", "--backend", backend], env, state, lock)
+        self._worker = Role("worker", [*serve, "worker", "--backend", backend], worker_env, state, lock)
         self._api = Role("api", [*serve, "api"], api_env, state, lock)
         self._roles = [self._redis, self._worker, self._api, Role("scheduler", [*serve, "scheduler"], env, state, lock)]
 
