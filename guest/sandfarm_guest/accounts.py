@@ -6,17 +6,25 @@ import os
 
 from sandfarm_guest.errors import Refusal
 
+_MAX_ID = 65535  # A container has no higher ones.
+
 
 class Account:
-    """A user. As a context manager, it gives the agent that user's file permissions."""
+    """A user, given as `USER` or `USER:GROUP`, by name or number. Numbers need no entry, as in Docker.
+
+    As a context manager, it gives the agent that user's file permissions.
+    """
 
     def __init__(self, name: str) -> None:
-        entry = next((row for row in _rows("/etc/passwd", 7) if row[0] == name and row[3].isdecimal()), None)
-        if entry is None and name != "root":
-            raise Refusal("invalid_request", f"user: the sandbox has no user {name!r}")
-        self.name = name
-        self.uid, self.gid, self.home = (int(entry[2]), int(entry[3]), entry[5]) if entry else (0, 0, "/root")
-        self.groups = [self.gid, *(int(row[2]) for row in _rows("/etc/group", 4) if name in row[3].split(","))]
+        user, _, group = name.partition(":")
+        self.uid, entry = _look_up("user", user, [row for row in _rows("/etc/passwd", 7) if row[3].isdecimal()])
+        if entry is None:
+            is_root = self.uid == 0
+            entry = ["root" if is_root else user, "", "", "0", "", "/root" if is_root else "/", ""]
+        self.name, self.home, self.shell = entry[0], entry[5] or "/", entry[6]
+        groups = _rows("/etc/group", 4)
+        self.gid = _look_up("group", group, groups)[0] if group else int(entry[3])
+        self.groups = [self.gid, *(int(row[2]) for row in groups if not group and self.name in row[3].split(","))]
 
     def resolve(self, path: str) -> str:
         """Take a relative path, or one that begins with `~`, from the home folder."""
@@ -38,6 +46,22 @@ class Account:
         os.seteuid(0)
         os.setegid(0)
         os.setgroups([])
+
+
+def names_by_id() -> tuple[dict[int, str], dict[int, str]]:
+    """The names of users, and of groups. Of two with one id, the first counts."""
+    users, groups = _rows("/etc/passwd", 7), _rows("/etc/group", 4)
+    return {int(row[2]): row[0] for row in users[::-1]}, {int(row[2]): row[0] for row in groups[::-1]}
+
+
+def _look_up(kind: str, name: str, rows: list[list[str]]) -> tuple[int, list[str] | None]:
+    """Return an id, and its entry if it has one."""
+    if entry := next((row for row in rows if row[0] == name), None):
+        return int(entry[2]), entry
+    if name != "root" and not (name.isascii() and name.isdecimal() and int(name) <= _MAX_ID):
+        raise Refusal("invalid_request", f"user: the sandbox has no {kind} {name!r}")
+    number = 0 if name == "root" else int(name)
+    return number, next((row for row in rows if int(row[2]) == number), None)
 
 
 def _rows(path: str, columns: int) -> list[list[str]]:
