@@ -8,6 +8,7 @@ import shutil
 import sys
 from pathlib import Path
 
+from sandfarm_core.settings import variable
 from sandfarm_workers.backends.firecracker_release import PROGRAMS
 from sandfarm_workers.programs import run
 from sandfarm_workers.templates import debian, kernel
@@ -18,10 +19,13 @@ SHARED_OBJECTS, STATE = "/var/objects", "/var/sandfarm"
 FIRECRACKER = "/opt/firecracker"
 
 # runc is for trying the container back end on cgroup v2.
-_PACKAGES = ("busybox", "e2fsprogs", "iproute2", "mount", "nftables", "procps", "python3", "runc", "squashfs-tools")
+_PACKAGES = (
+    *("busybox", "ca-certificates", "e2fsprogs", "iproute2", "mount", "nftables", "procps", "python3", "runc"),
+    "squashfs-tools",
+)
 _MODULES = (
     *("virtio_pci", "virtio_blk", "virtio_net", "virtiofs", "squashfs", "overlay", "loop"),
-    *("kvm_amd", "tun", "veth", "nf_tables", "crc32c_generic"),
+    *("kvm_amd", "tun", "veth", "nf_tables", "nft_tproxy", "crc32c_generic"),
 )
 _PARTS = ("sandfarm", "sandfarm_cli", "sandfarm_core", "sandfarm_guest", "sandfarm_workers")
 
@@ -40,6 +44,7 @@ mount -t tmpfs tmp /root/tmp
 ip link set lo up
 ip address add 10.0.2.15/24 dev eth0
 ip link set eth0 up
+ip route add default via 10.0.2.2
 exec switch_root /root /bin/sh /opt/init
 """
 # PID 1. A worker that was killed or told to stop starts again; one that gives up takes the lab with it.
@@ -99,6 +104,9 @@ def make_code_drive(target: Path, scratch: Path, firecracker: Path, environment:
     for name in PROGRAMS:
         shutil.copy(firecracker / name, scratch / "firecracker")
     environment = environment | {"PATH": "/usr/sbin:/usr/bin", "PYTHONPATH": "/opt/code"}
+    if roots := environment.get(variable("egress_roots")):
+        shutil.copy(roots, scratch / "roots.pem")
+        environment[variable("egress_roots")] = "/opt/roots.pem"
     lines = [f"export {name}={shlex.quote(value)}\n" for name, value in environment.items()]
     (scratch / "environment").write_text("".join(lines))
     (scratch / "init").write_text(_SUPERVISE)

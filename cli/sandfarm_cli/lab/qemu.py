@@ -33,11 +33,13 @@ def virtiofsd_argv(objects: Path) -> list[str]:
     return [find_virtiofsd() or "virtiofsd", f"--socket-path={FILES_SOCKET}", "-o", f"source={source},log_level=warn"]
 
 
-def qemu_argv(gateway: Address, services: dict[Address, Address], shares_objects: bool) -> list[str]:
-    """`services` maps addresses inside the lab to real ones. The lab reaches nothing else."""
+def qemu_argv(
+    gateway: Address, services: dict[Address, Address], shares_objects: bool, has_way_out: bool = False
+) -> list[str]:
+    """`services` maps addresses inside the lab to real ones. Without a way out, the lab reaches nothing else."""
     relay = shlex.quote(find_program("busybox") or "busybox")
     network = [
-        "user,id=net,restrict=on,ipv6=off",
+        f"user,id=net,restrict={'off' if has_way_out else 'on'},ipv6=off",
         "hostfwd=tcp:{}:{}-:{}".format(*gateway, GATEWAY_PORT),
         *("guestfwd=tcp:{}:{}-cmd:{} nc {} {}".format(*inner, relay, *real) for inner, real in services.items()),
     ]
