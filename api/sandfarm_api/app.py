@@ -9,6 +9,8 @@ from sandfarm_api import stream
 from sandfarm_api.failures import error_response
 from sandfarm_api.farm import Farm
 from sandfarm_api.openapi import openapi_document
+from sandfarm_api.ports import entrance, forward
+from sandfarm_api.ports.connections import GuestResponse
 from sandfarm_api.routes import (
     commands,
     evaluations,
@@ -57,15 +59,19 @@ def create_app() -> Flask:
         g.request_id = new_id("req")
         structlog.contextvars.bind_contextvars(request_id=g.request_id)
 
+    app.before_request(entrance.serve_if_for_port)
+
     @app.after_request
     def add_headers(response: Response) -> Response:
-        response.headers["X-Request-Id"] = g.request_id
-        response.headers["X-Content-Type-Options"] = "nosniff"
+        if not isinstance(response, GuestResponse):
+            response.headers["X-Request-Id"] = g.request_id
+            response.headers["X-Content-Type-Options"] = "nosniff"
         return response
 
     for endpoint in ENDPOINTS:
         app.add_url_rule(endpoint.path, endpoint.view.__name__, endpoint.serve, methods=[endpoint.method])
     stream.register(app)
+    app.add_url_rule(forward.PATH, view_func=forward.forward_port, websocket=True)
     document = functools.cache(lambda: openapi_document(ENDPOINTS))
 
     @app.get("/openapi.json")

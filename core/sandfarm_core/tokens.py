@@ -1,8 +1,9 @@
-"""Short-lived signed tokens: a client's for one command session, and the API's for one gateway connection."""
+"""Signed tokens: a client's for one command session or one port, and the API's for one gateway connection."""
 
 import base64
+import math
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
 import jwt
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
@@ -11,6 +12,11 @@ from sandfarm_core.errors import RequestError, SetupError
 
 SESSION_TOKEN_LIFE_S = 300
 TICKET_LIFE_S = 60
+
+
+class PortGrant(NamedTuple):
+    project: str
+    expires_at: int  # Unix seconds
 
 
 def generate_key_pair() -> tuple[str, str]:
@@ -50,6 +56,23 @@ class Signer:
 
     def project_of_session(self, token: str, sandbox_id: str, session_id: str) -> str:
         return str(_verify(token, self._key.public_key(), f"session/{sandbox_id}/{session_id}")["project"])
+
+    def port_token(self, project: str, sandbox_id: str, port: int, life_s: float) -> tuple[str, PortGrant]:
+        grant = PortGrant(project, math.ceil(time.time() + life_s))
+        claims = {"aud": f"port/{sandbox_id}/{port}", "exp": grant.expires_at, "project": project}
+        return jwt.encode(claims, self._key, "EdDSA"), grant
+
+    def port_grant(self, token: str, sandbox_id: str, port: int) -> PortGrant:
+        claims = _verify(token, self._key.public_key(), f"port/{sandbox_id}/{port}")
+        return PortGrant(claims["project"], claims["exp"])
+
+    def has_signed(self, token: str) -> bool:
+        """Whether this is a token of the farm, of any kind and age."""
+        try:
+            jwt.api_jws.decode(token, self._key.public_key(), algorithms=["EdDSA"])
+        except (jwt.PyJWTError, UnicodeError):
+            return False
+        return True
 
     def ticket(self, host_id: str, sandbox_id: str, epoch: int) -> str:
         return self._sign(f"gateway/{host_id}", TICKET_LIFE_S, sandbox=sandbox_id, epoch=epoch)

@@ -1,3 +1,110 @@
-from sandfarm_api.endpoints import Routes
+"""A sandbox's ports: which listen, which are public, and tokens for the others. `sandfarm_api.ports` serves them."""
+
+from typing import Annotated, Any
+
+from marshmallow import Schema, fields, validate
+from msgspec import Meta, Struct
+
+from sandfarm_api.endpoints import Call, Routes
+from sandfarm_api.fields import Timestamp
+from sandfarm_api.guests import guest_link
+from sandfarm_api.ports.addresses import PORT_HEADER, SANDBOX_HEADER, port_number, port_url
+from sandfarm_api.ports.admission import TOKEN_HEADER, TOKEN_PARAMETER
+from sandfarm_api.schemas import page_of
+from sandfarm_core.records import Sandbox
+from sandfarm_core.settings import DAY_S
+from sandfarm_core.store.lifecycle import ended_error
+from sandfarm_core.store.ports import PublicPorts, public_ports
 
 routes = Routes()
+
+
+class _Listening(Struct, tag="ok"):
+    ports: Annotated[list[Annotated[int, Meta(ge=1, le=65535)]], Meta(max_length=65535)]
+
+
+class PortSettingSchema(Schema):
+    port = fields.Integer()
+    public = fields.Boolean()
+    url = fields.String(allow_none=True, metadata={"description": "Null unless the farm has a port domain."})
+
+
+class PortSchema(PortSettingSchema):
+    listening = fields.Boolean()
+
+
+class NewPortTokenSchema(Schema):
+    lifetime = fields.Float(load_default=3600, validate=validate.Range(1, DAY_S), metadata={"description": "Seconds."})
+
+
+class PortTokenSchema(PortSettingSchema):
+    token = fields.String(metadata={"description": "Opens this one port."})
+    expires_at = Timestamp()
+    link = fields.String(allow_none=True, metadata={"description": "`url` with the token, for a browser."})
+    headers = fields.Dict(
+        fields.String(), fields.String(), metadata={"description": "With these, the API's own URL leads to the port."}
+    )
+
+
+def _describe(call: Call, sandbox: Sandbox, port: int) -> dict[str, Any]:
+    return {
+        "port": port,
+        "public": port in public_ports(sandbox),
+        "url": port_url(call.farm.settings, sandbox.id, port),
+    }
+
+
+def _live_sandbox(call: Call, sandbox_id: str) -> Sandbox:
+    """It may be asleep, and stays so."""
+    sandbox = call.farm.store.sandboxes.get(call.project, sandbox_id)
+    if sandbox.end_reason:
+        raise ended_error(sandbox)
+    return sandbox
+
+
+def _set_public(call: Call, sandbox_id: str, port: str, is_public: bool) -> dict[str, Any]:
+    sandbox, number = _live_sandbox(call, sandbox_id), port_number(port)
+    changed = PublicPorts(call.farm.store.database).set(call.project, sandbox.id, number, is_public=is_public)
+    return _describe(call, changed, number)
+
+
+@routes.add("GET", "/sandboxes/<sandbox_id>/ports", reply=page_of(PortSchema))
+def list_ports(call: Call, sandbox_id: str) -> dict[str, Any]:
+    """List the TCP ports that are listening or public, by number"""
+    sandbox = call.farm.running_sandbox(call.project, sandbox_id)
+    with guest_link(call.farm, sandbox) as link:
+        listening = set(link.ask(_Listening, "list_ports").ports[:1000])
+    ports = sorted(listening | public_ports(sandbox))
+    return {"data": [_describe(call, sandbox, port) | {"listening": port in listening} for port in ports]}
+
+
+@routes.add("PUT", "/sandboxes/<sandbox_id>/ports/<port>/public", reply=PortSettingSchema())
+def publish_port(call: Call, sandbox_id: str, port: str) -> dict[str, Any]:
+    """Let anyone send HTTP to a port"""
+    return _set_public(call, sandbox_id, port, True)
+
+
+@routes.add("DELETE", "/sandboxes/<sandbox_id>/ports/<port>/public", reply=PortSettingSchema())
+def unpublish_port(call: Call, sandbox_id: str, port: str) -> dict[str, Any]:
+    """Make a port private again"""
+    return _set_public(call, sandbox_id, port, False)
+
+
+@routes.add(
+    "POST",
+    "/sandboxes/<sandbox_id>/ports/<port>/token",
+    body=NewPortTokenSchema(),
+    reply=PortTokenSchema(),
+    statuses=(201,),
+)
+def create_port_token(call: Call, sandbox_id: str, port: str) -> dict[str, Any]:
+    """Get a token for one port, and a link that opens it in a browser"""
+    sandbox, number = _live_sandbox(call, sandbox_id), port_number(port)
+    token, grant = call.farm.signer.port_token(call.project, sandbox.id, number, call.body["lifetime"])
+    described = _describe(call, sandbox, number)
+    return described | {
+        "token": token,
+        "expires_at": grant.expires_at * 1000,
+        "link": described["url"] and f"{described['url']}/?{TOKEN_PARAMETER}={token}",
+        "headers": {SANDBOX_HEADER: sandbox.id, PORT_HEADER: str(number), TOKEN_HEADER: token},
+    }

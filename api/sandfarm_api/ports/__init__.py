@@ -1,0 +1,1 @@
+"""HTTP, websockets and raw TCP to a port in a sandbox."""

@@ -1,0 +1,48 @@
+"""Takes the requests that are for a port, before any route of the API can."""
+
+import time
+
+from flask import Response, request
+
+from sandfarm_api.failures import as_request_error, error_response
+from sandfarm_api.farm import Farm, current_farm
+from sandfarm_api.ports.addresses import Address, outer_scheme, requested_address
+from sandfarm_api.ports.admission import COOKIES, admit_private, admit_public, read_credentials
+from sandfarm_api.ports.proxy import proxy, request_target
+
+
+def serve_if_for_port() -> Response | None:
+    farm = current_farm()
+    try:
+        address = requested_address(farm.settings)
+        return _serve(farm, address) if address else None
+    except Exception as error:
+        failure = as_request_error(error)
+        response = error_response(failure)
+        response.headers["Sandfarm-Error"] = failure.code  # No guest can send this one.
+        response.headers["Cache-Control"] = "no-store"
+        return response
+
+
+def _serve(farm: Farm, address: Address) -> Response:
+    credentials, public = read_credentials(farm), admit_public(farm, address)
+    if address.host and credentials.link_token is not None and _is_navigation():
+        return _trade_link_for_cookie(farm, address, None if public else credentials.link_token)
+    leave = public or admit_private(farm, address, credentials)
+    return proxy(farm, leave, secrets=credentials.secrets, own_host=address.host, is_public=bool(public))
+
+
+def _is_navigation() -> bool:
+    """Browsers send Sec-Fetch-Mode only to HTTPS and to localhost."""
+    return request.headers.get("Sec-Fetch-Mode") == "navigate" or "text/html" in request.headers.get("Accept", "")
+
+
+def _trade_link_for_cookie(farm: Farm, address: Address, token: str | None) -> Response:
+    """Move the token out of the address, where the guest's page could read it, into a cookie that it cannot."""
+    scheme = outer_scheme(farm.settings)
+    location = f"{scheme}://{address.host}/{request_target().removeprefix('/')}"
+    response = Response(status=307, headers={"Location": location, "Cache-Control": "no-store"})
+    if token is not None:
+        life_s = farm.signer.port_grant(token, address.sandbox_id, address.port).expires_at - int(time.time())
+        response.set_cookie(COOKIES[scheme], token, life_s, secure=scheme == "https", httponly=True, samesite="Lax")
+    return response
