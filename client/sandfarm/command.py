@@ -64,14 +64,21 @@ class Command:
             self._flush()
 
     def close_stdin(self) -> None:
+        """End the input. On a terminal, this types Ctrl-D."""
         self._order(self._session.close_stdin)
 
-    def signal(self, number: int) -> None:
-        """Signal the command's process group. SIGKILL ends its whole process tree."""
+    def signal(self, number: int | str) -> None:
+        """Signal the command's process group, by number or name. SIGKILL ends its whole process tree."""
         self._order(lambda: self._session.signal(number))
 
     def kill(self) -> None:
         self.signal(9)
+
+    def resize(self, cols: int, rows: int) -> None:
+        """Resize the terminal of a command that was started with one."""
+        with self._changed:
+            self._session.resize(cols, rows)
+            self._flush()
 
     def wait(
         self,
@@ -94,9 +101,9 @@ class Command:
 
     def _order(self, change: Callable[[], None]) -> None:
         with self._changed:
-            self._changed.wait_for(lambda: self._session.is_attached or self._session.is_over)
             change()
             self._flush()
+            self._changed.wait_for(lambda: not self._session.has_orders or self._session.is_over)
 
     def _flush(self) -> None:
         if self._websocket and (messages := self._session.outgoing()):
@@ -143,4 +150,4 @@ class Command:
                     backoff.reset()
         finally:
             with self._changed:
-                session.is_attached = False
+                session.disconnect()

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from sandfarm import calls, errors
+from sandfarm.command_calls import SIGKILL, linux_signal, terminal_size
 from sandfarm.discovery import Connection
 from sandfarm.models import STREAMS, CommandLine, CommandOptions, CommandResult, Output, Stream
 
@@ -16,14 +17,13 @@ MAX_OUTPUT_BYTES = 64 << 20  # of each stream, that a result holds by default
 SILENCE_S = 120  # The farm sends heartbeats far more often.
 WINDOW_BYTES = 1 << 20
 _CHUNK_BYTES = _INLINE_STDIN_BYTES = 256 << 10
-_SIGKILL = 9
 _CHUNK_HEADER = struct.Struct(">BQ")
 
 TextCallback = Callable[[str], object]
 
 
 class Session:
-    def __init__(self, stdout_offset: int = 0, stderr_offset: int = 0) -> None:
+    def __init__(self, stdout_offset: int = 0, stderr_offset: int = 0, passive: bool = False) -> None:
         self.id = ""
         self.pid: int | None = None
         self.grant: dict[str, Any] | None = None  # a URL and a token, good for the next connection
@@ -31,6 +31,11 @@ class Session:
         self.failure: BaseException | None = None
         self.has_gap = False
         self.is_attached = False
+        self.has_orders = False  # input or signals that have not gone out
+        self._is_passive = passive
+        self._can_wake = False  # The sandbox is suspended, and has not been asked to wake.
+        self._size: dict[str, int] | None = None
+        self._size_sent = False
         self._received: dict[Stream, int] = {"stdout": stdout_offset, "stderr": stderr_offset}
         self._taken = dict(self._received)
         self._acknowledged = dict(self._received)
@@ -58,7 +63,9 @@ class Session:
         self._stdin_start, self._stdin_ends = len(first), not keep_stdin_open
         more_follows = keep_stdin_open or bool(self._stdin)
         wait_s = calls.WAIT_S if inline and not more_follows else 0
-        return calls.start_command(sandbox_id, command, options, first, more_follows, wait_s)
+        size = options.get("terminal")
+        plain: Any = {**options, "terminal": terminal_size(*size)} if size else options
+        return calls.start_command(sandbox_id, command, plain, first, more_follows, wait_s)
 
     def begin(self, reply: dict[str, Any]) -> None:
         """Take in the API's answer to a start, with any inline output, or to a request for a token."""
@@ -77,7 +84,7 @@ class Session:
         grant, self.grant = self.grant, None
         offsets = "&".join(f"{stream}_offset={offset}" for stream, offset in self._received.items())
         return {
-            "uri": f"{grant['url']}?acknowledge=true&{offsets}",
+            "uri": f"{grant['url']}?acknowledge=true&{offsets}{'&passive=true' if self._is_passive else ''}",
             "additional_headers": {"Authorization": f"Bearer {grant['token']}"},
             "compression": None,
             "max_queue": None,  # The farm sends at most a window ahead of our acknowledgements.
@@ -105,13 +112,24 @@ class Session:
             raise errors.InvalidRequest("stdin is closed; start the command with keep_stdin_open=True")
         if not self.exit:
             self._stdin += data
+            self.has_orders |= bool(data)
 
     def close_stdin(self) -> None:
+        self.has_orders |= not self._stdin_ends
         self._stdin_ends = True
 
-    def signal(self, number: int) -> None:
-        self._signals.append(int(number))
-        self._is_killed |= number == _SIGKILL
+    def signal(self, given: int | str) -> None:
+        number = linux_signal(given)
+        self._signals.append(number)
+        self._is_killed |= number == SIGKILL
+        self.has_orders = True
+
+    def resize(self, cols: int, rows: int) -> None:
+        """The size is sent with each attachment, and wakes nothing."""
+        self._size, self._size_sent = terminal_size(cols, rows), False
+
+    def disconnect(self) -> None:
+        self.is_attached = self._can_wake = False
 
     def fail(self, error: BaseException) -> None:
         if not self.is_over:
@@ -136,10 +154,15 @@ class Session:
         match event["type"]:
             case "attached":
                 self.pid, self.is_attached, self._stdin_end_sent = event["pid"], True, False
+                self._can_wake = self._size_sent = False
                 self._stdin_sent = event["stdin_offset"]
+                if self._stdin_sent < (self._stdin_start or 0):  # The sandbox was rolled back.
+                    self._stdin_start = self._stdin_consumed = self._stdin_sent
                 self._acknowledged = dict(self._received)
-                self._signals += [_SIGKILL] if self._is_killed else []  # the one signal that is safe to repeat
+                self._signals += [SIGKILL] if self._is_killed else []  # the one signal that is safe to repeat
                 self._drop_stdin_before(self._stdin_sent)
+            case "asleep":
+                self.is_attached, self._can_wake = False, True
             case "stdin_ack":
                 self._stdin_consumed = event["offset"]
                 self._drop_stdin_before(event["offset"])
@@ -154,10 +177,17 @@ class Session:
 
     def outgoing(self) -> list[str | bytes]:
         """Return the messages that are due, and count them as sent."""
+        if self._can_wake and self.has_orders and not self.is_over:
+            self._can_wake = False
+            return ['{"type": "wake"}']
         if not self.is_attached or self.is_over:
             return []
         due: list[str | bytes] = [json.dumps({"type": "signal", "signal": number}) for number in self._signals]
         self._signals.clear()
+        self.has_orders = False
+        if self._size and not self._size_sent:
+            self._size_sent = True
+            due.append(json.dumps({"type": "resize", **self._size}))
         if any(self._taken[stream] - self._acknowledged[stream] >= _CHUNK_BYTES for stream in STREAMS):
             self._acknowledged = dict(self._taken)
             due.append(json.dumps({"type": "ack", **self._acknowledged}))

@@ -2,12 +2,16 @@
 
 import json
 import random
+import signal
 import struct
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from sandfarm import InvalidRequest
 from sandfarm import session as session_module
+from sandfarm.command_calls import linux_signal
 from sandfarm.session import Session
 from sandfarm_guest import protocol
 
@@ -58,3 +62,59 @@ def test_streamed_text_equals_the_whole_output_decoded(parts, piece_size):
 
     assert b"".join(output.data for output in outputs) == data
     assert "".join(output.text for output in outputs) == data.decode(errors="replace")
+
+
+def attached(session, stdin_offset=0):
+    session.receive(json.dumps({"type": "attached", "pid": 1, "stdin_offset": stdin_offset}))
+
+
+@pytest.mark.parametrize(
+    ("order", "message"),
+    [
+        (lambda session: session.write(b"x"), struct.pack(">BQ", 0, 0) + b"x"),
+        (lambda session: session.signal(signal.SIGINT), '{"type": "signal", "signal": 2}'),
+        (lambda session: session.close_stdin(), '{"type": "close_stdin"}'),
+    ],
+)
+def test_an_order_wakes_a_suspended_sandbox_once_and_is_held_until_then(order, message):
+    session = Session()
+    session.receive('{"type": "asleep"}')
+    assert session.outgoing() == []
+
+    order(session)
+
+    assert (session.outgoing(), session.outgoing(), session.has_orders) == (['{"type": "wake"}'], [], True)
+    attached(session)
+    assert (session.outgoing(), session.has_orders) == ([message], False)
+
+
+def test_a_resize_wakes_nothing_and_the_latest_is_sent_with_each_attachment():
+    session = Session()
+    session.receive('{"type": "asleep"}')
+    session.resize(10, 10)
+    session.resize(100, 30)
+
+    assert session.outgoing() == []
+    for _ in range(2):
+        attached(session)
+        assert session.outgoing() == ['{"type": "resize", "cols": 100, "rows": 30}']
+
+
+def test_input_goes_on_from_an_earlier_offset_after_a_rollback():
+    session = Session()
+    attached(session, stdin_offset=50)
+    attached(session, stdin_offset=20)
+
+    session.write(b"new")
+
+    assert session.outgoing() == [struct.pack(">BQ", 0, 20) + b"new"]
+
+
+def test_signals_are_known_by_name_with_linuxs_numbers():
+    named = [number for number in signal.Signals if number < 32]
+
+    assert [linux_signal(number.name) for number in named] == named
+    assert [linux_signal(given) for given in ("term", "9", 40, signal.SIGRTMAX)] == [15, 9, 40, 64]
+    for bad in ("SIGNOPE", "", 0, 65):
+        with pytest.raises(InvalidRequest, match="signal"):
+            linux_signal(bad)

@@ -60,11 +60,16 @@ class AsyncCommand:
     async def close_stdin(self) -> None:
         await self._order(self._session.close_stdin)
 
-    async def signal(self, number: int) -> None:
+    async def signal(self, number: int | str) -> None:
         await self._order(lambda: self._session.signal(number))
 
     async def kill(self) -> None:
         await self.signal(9)
+
+    async def resize(self, cols: int, rows: int) -> None:
+        async with self._changed:
+            self._session.resize(cols, rows)
+            await self._flush()
 
     async def wait(
         self,
@@ -89,9 +94,9 @@ class AsyncCommand:
 
     async def _order(self, change: Callable[[], None]) -> None:
         async with self._changed:
-            await self._changed.wait_for(lambda: self._session.is_attached or self._session.is_over)
             change()
             await self._flush()
+            await self._changed.wait_for(lambda: not self._session.has_orders or self._session.is_over)
 
     async def _flush(self) -> None:
         if self._websocket:
@@ -132,4 +137,4 @@ class AsyncCommand:
                             self._changed.notify_all()
                         backoff.reset()
         finally:
-            session.is_attached = False
+            session.disconnect()
