@@ -107,7 +107,7 @@ def container_farm(workspace, prebuilt, s3):
     bucket = s3.new_bucket("containers", copy_of=prebuilt(polyglot_recipe))
     with Fleet(workspace("containers"), max_processes=256, **bucket) as fleet:
         fleet.worker = fleet.start().add_worker("plain", host_cpus=4, host_memory_mib=16384)
-        fleet.isolation, fleet.slowness = "container", 1
+        fleet.isolation, fleet.slowness, fleet.bucket = "container", 1, "containers"
         yield fleet
 
 
@@ -116,7 +116,7 @@ def lab_farm(workspace, prebuilt, s3):
     bucket = s3.new_bucket("lab", copy_of=prebuilt(for_lab=True))
     with Fleet(workspace("lab"), max_processes=256, host_timeout_s=300, **bucket) as fleet:
         fleet.worker = fleet.start().add_worker("emulated", "lab", host_memory_mib=3072)
-        fleet.isolation, fleet.slowness = "microvm", 10
+        fleet.isolation, fleet.slowness, fleet.bucket = "microvm", 10, "lab"
         yield fleet
 
 

@@ -27,14 +27,14 @@ _CONNECT_ATTEMPTS = 3
 def guest_link(farm: Farm, sandbox: Sandbox) -> Iterator[GuestLink]:
     """Open a link for one request. Whatever goes wrong with it leaves this block as a RequestError."""
     try:
-        with connect(farm, sandbox) as link:
+        with connect(farm, sandbox) as link, farm.open_links.track(link, sandbox):
             yield link
     except ProtocolError as error:
         log.warning("ending a sandbox whose agent broke the protocol", sandbox_id=sandbox.id, error=str(error))
         change = farm.stop_sandbox(sandbox.project, sandbox.id, EndReason.GUEST_FAULT, f"its agent sent {error}")
         raise ended_error(change.sandbox) from None
     except OSError as error:
-        farm.running_sandbox(sandbox.project, sandbox.id)  # raises the reason, if it has ended
+        farm.live_sandbox(sandbox.project, sandbox.id)  # raises the reason, if it has ended
         raise RequestError("unavailable", f"sandbox {sandbox.id} cannot be reached: {error}") from None
 
 

@@ -7,6 +7,8 @@ from marshmallow import Schema, fields
 from sandfarm_api.fields import Timestamp, count
 from sandfarm_core.states import EndReason, Isolation, OperationKind, OperationState, SandboxState
 
+_MEMORY = "If it saves or restores a sandbox: whether that includes the processes, or only the disk."
+
 
 class ErrorSchema(Schema):
     code = fields.String(required=True)
@@ -33,6 +35,15 @@ class SandboxSchema(Schema):
     ended_at = Timestamp(allow_none=True)
     end_reason = fields.Enum(EndReason, by_value=True, allow_none=True)
     end_message = fields.String(allow_none=True)
+    pending = fields.Enum(
+        OperationKind,
+        by_value=True,
+        allow_none=True,
+        metadata={"description": "That operation's kind, while it is open."},
+    )
+    idle_timeout = fields.Float(attribute="idle.timeout_s", allow_none=True, dump_default=None)
+    on_idle = fields.String(attribute="idle.action", allow_none=True, dump_default=None)
+    origin = fields.String(allow_none=True, metadata={"description": "The snapshot or sandbox that it was made from."})
 
 
 class PhaseSchema(Schema):
@@ -56,6 +67,17 @@ class OperationSchema(Schema):
     error = fields.Nested(FailureSchema, allow_none=True)
     created_at = Timestamp()
     ended_at = Timestamp(allow_none=True)
+    memory = fields.Boolean(allow_none=True, metadata={"description": _MEMORY})
+    snapshot_id = fields.String(allow_none=True)
+    fork_ids = fields.List(fields.String())
+
+
+class AcceptedSchema(Schema):
+    operation_id = fields.String(attribute="operation.id")
+    sandbox_id = fields.String(attribute="sandbox.id")
+    memory = fields.Boolean(attribute="operation.memory", allow_none=True, metadata={"description": _MEMORY})
+    operation = fields.Nested(OperationSchema)
+    sandbox = fields.Nested(SandboxSchema)
 
 
 class PageQuery(Schema):

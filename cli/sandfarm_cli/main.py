@@ -6,7 +6,19 @@ from typing import Annotated
 
 import typer
 
-from sandfarm_cli.commands import evaluate, farm, fleet, jobs, network, operations, run, sandboxes, serve, templates
+from sandfarm_cli.commands import (
+    evaluate,
+    farm,
+    fleet,
+    jobs,
+    lifecycle,
+    network,
+    operations,
+    run,
+    sandboxes,
+    serve,
+    templates,
+)
 from sandfarm_cli.output import say
 from sandfarm_core.errors import SandfarmError
 
@@ -23,7 +35,7 @@ app.add_typer(serve.app, name="serve", rich_help_panel="Host a farm")
 app.command(rich_help_panel="Use a farm", context_settings={"allow_interspersed_args": False})(run.run)
 app.command("eval", rich_help_panel="Use a farm")(evaluate.evaluate)
 _GROUPS = {"sandbox": sandboxes.app, "template": templates.app, "job": jobs.app, "op": operations.app}
-for name, group in {**_GROUPS, "secret": network.secrets, **fleet.GROUPS}.items():
+for name, group in {**_GROUPS, "snapshot": lifecycle.snapshots, "secret": network.secrets, **fleet.GROUPS}.items():
     app.add_typer(group, name=name, rich_help_panel="Use a farm")
 
 

@@ -13,13 +13,14 @@ from sandfarm.errors import (
     EvaluationIncomplete,
     InvalidRequest,
     NotFound,
+    OperationFailed,
     SandboxEnded,
     SandfarmError,
     Unavailable,
 )
 from sandfarm.evaluation_models import Evaluation, ProblemSet, SampleResult
 from sandfarm.job_models import Artifact, Artifacts, Job, JobFile, JobResult
-from sandfarm.models import CommandResult, Event, FileEntry, Operation, Output, Phase, Process, SandboxInfo
+from sandfarm.models import CommandResult, Event, FileEntry, Operation, Output, Phase, Process, SandboxInfo, Snapshot
 from sandfarm.sandbox import Sandbox
 
 if TYPE_CHECKING:
@@ -45,6 +46,7 @@ __all__ = [
     "JobResult",
     "NotFound",
     "Operation",
+    "OperationFailed",
     "Output",
     "Phase",
     "ProblemSet",
@@ -54,6 +56,7 @@ __all__ = [
     "SandboxEnded",
     "SandboxInfo",
     "SandfarmError",
+    "Snapshot",
     "Unavailable",
 ]
 

@@ -76,7 +76,9 @@ def plain_options(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def create_sandbox(template: str, options: models.SandboxOptions, wait: bool) -> Call[SandboxInfo]:
-    body = {"template": template, **plain_options(options)}
+    is_replaced = template == "base" and (options.get("snapshot") or options.get("image"))
+    body = {**({} if is_replaced else {"template": template}), **plain_options(options)}
+    body = {name: value for name, value in body.items() if value is not None}
     wait_s = 1 if wait else 0  # briefly, since the caller cannot clean up before it knows the id
     return Call(
         "POST",
@@ -100,17 +102,22 @@ def extend_sandbox(sandbox_id: str, lifetime: float) -> Call[SandboxInfo]:
     return Call("PATCH", path_of("sandboxes", sandbox_id), read_one(SandboxInfo), json={"lifetime": lifetime})
 
 
+def set_idle_policy(sandbox_id: str, timeout: float | None, action: str) -> Call[SandboxInfo]:
+    body = {"idle_timeout": timeout, **({} if timeout is None else {"on_idle": action})}
+    return Call("PATCH", path_of("sandboxes", sandbox_id), read_one(SandboxInfo), json=body)
+
+
 def delete_sandbox(sandbox_id: str, wait: bool) -> Call[SandboxInfo]:
     headers = wait_header(WAIT_S if wait else 0)
     return Call("DELETE", path_of("sandboxes", sandbox_id), read_one(SandboxInfo, "sandbox"), headers=headers)
 
 
 def is_running(info: SandboxInfo) -> bool:
-    """Whether a wait for a sandbox is over. Raises if it will never run."""
+    """Whether a wait for a sandbox is over: one that sleeps wakes when it is used. Raises if it will never run."""
     if info.end_reason:
         message = f"sandbox {info.id} has ended: {info.end_message}"
         raise SandboxEnded(message, "sandbox_ended", details={"reason": info.end_reason})
-    return info.state == "running"
+    return info.started_at is not None and info.state not in ("queued", "starting")
 
 
 def get_operation(operation_id: str, wait_s: float = 0) -> Call[Operation]:

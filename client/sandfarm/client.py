@@ -14,6 +14,7 @@ from sandfarm.jobs import Jobs
 from sandfarm.models import Event, Operation, OperationFilters, SandboxFilters, SandboxOptions
 from sandfarm.sandbox import Sandbox
 from sandfarm.secrets import Secrets
+from sandfarm.snapshots import Snapshots
 from sandfarm.sse import EventReader
 from sandfarm.templates import Templates
 from sandfarm.transport import Transport
@@ -31,6 +32,7 @@ class Client:
     def __init__(self, url: str | None = None, api_key: str | None = None, *, retry_for: float = RETRY_FOR_S) -> None:
         self._transport = Transport(find_farm(url, api_key), retry_for)
         self.operations = Operations(self._transport)
+        self.snapshots = Snapshots(self._transport)
         self.jobs = Jobs(self._transport)
         self.secrets = Secrets(self._transport)
         self.templates = Templates(self._transport)

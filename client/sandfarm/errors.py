@@ -47,6 +47,10 @@ class SandboxEnded(SandfarmError):
         return str(self.details["reason"])
 
 
+class OperationFailed(SandfarmError):
+    """A sandbox could not be paused, suspended, woken, snapshotted, forked or rolled back."""
+
+
 class EvaluationIncomplete(SandfarmError):
     """Some samples ended as `farm_error`, so they have no score. `results` holds every sample's result."""
 
@@ -69,6 +73,8 @@ _CLASSES_BY_CODE: dict[str, type[SandfarmError]] = {
     "file_not_found": NotFound,
     "unavailable": Unavailable,
     "sandbox_ended": SandboxEnded,
+    "wake_failed": OperationFailed,
+    "incompatible_snapshot": OperationFailed,
 }
 
 

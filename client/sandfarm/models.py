@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 CommandLine = str | Sequence[str]
+IdleAction = Literal["pause", "suspend"]
 Stream = Literal["stdout", "stderr"]
 STREAMS: tuple[Stream, ...] = ("stdout", "stderr")
 
@@ -28,6 +29,10 @@ class SandboxOptions(TypedDict, total=False):
     image: str | None  # an OCI image, in place of a template
     registry_auth: Mapping[str, str] | None  # its registry's `username` and `password`
     network: str | Mapping[str, Any] | None  # an egress policy, or a profile's name
+    snapshot: str | None  # its id or name, in place of a template
+    from_disk: bool  # without that snapshot's memory
+    idle_timeout: float | None  # seconds
+    on_idle: IdleAction | None
 
 
 class SandboxFilters(TypedDict, total=False):
@@ -48,6 +53,7 @@ class CommandOptions(TypedDict, total=False):
     cwd: str | None
     user: str | None
     terminal: tuple[int, int] | None  # columns and rows of a PTY to run it in
+    detached: bool  # never hold the command back for a reader that has yet to attach
 
 
 @dataclass(frozen=True)
@@ -68,6 +74,10 @@ class SandboxInfo:
     ended_at: datetime | None
     end_reason: str | None
     end_message: str | None
+    pending: str | None = None  # the kind of its open operation
+    idle_timeout: float | None = None
+    on_idle: str | None = None
+    origin: str | None = None  # the snapshot or sandbox that it was made from
 
 
 @dataclass(frozen=True)
@@ -88,6 +98,25 @@ class Operation:
     error: dict[str, str] | None
     created_at: datetime
     ended_at: datetime | None
+    memory: bool | None = None  # if it saves or restores a sandbox: whether with its processes
+    snapshot_id: str | None = None
+    fork_ids: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    id: str
+    name: str | None
+    state: str
+    memory: bool  # whether it holds the processes, or only the disk
+    size_bytes: int | None
+    sandbox_id: str
+    template: str
+    isolation: str
+    cpus: int
+    memory_mib: int
+    disk_mib: int
+    created_at: datetime
 
 
 @dataclass(frozen=True)
@@ -106,6 +135,9 @@ class FileEntry:
     size: int
     mode: int
     modified_at: datetime
+    owner: str | None = None
+    group: str | None = None
+    symlink_target: str | None = None
 
 
 @dataclass(frozen=True)
@@ -114,6 +146,12 @@ class Process:
     pid: int
     command: str
     user: str
+    terminal: bool = False
+    started_at: datetime | None = None
+    exit_code: int | None = None  # None while it runs
+    reason: str | None = None
+    stdout_size: int | None = None
+    stderr_size: int | None = None
 
 
 @dataclass(frozen=True)
@@ -149,6 +187,8 @@ def parse(model: type[T], reply: Mapping[str, Any]) -> T:
     """Build a model from the API's JSON. Fields that a newer farm adds are ignored."""
     values = {}
     for field in dataclasses.fields(model):  # type: ignore[arg-type]
+        if field.name not in reply and field.default is not dataclasses.MISSING:  # An older farm lacks it.
+            continue
         value = reply[field.name]
         if field.name.endswith("_at") and value:
             value = datetime.fromisoformat(value)

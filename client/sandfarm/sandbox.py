@@ -1,13 +1,26 @@
 """A sandbox, for the blocking client."""
 
-from typing import Self, Unpack
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any, Self, Unpack
 
-from sandfarm import calls
+from sandfarm import calls, lifecycle_calls
 from sandfarm.command import Command
 from sandfarm.errors import SandfarmError
 from sandfarm.files import Files
+from sandfarm.lifecycle_calls import Accepted
 from sandfarm.metrics import Metrics
-from sandfarm.models import CommandLine, CommandOptions, CommandResult, Process, SandboxInfo
+from sandfarm.models import (
+    CommandLine,
+    CommandOptions,
+    CommandResult,
+    IdleAction,
+    Operation,
+    Process,
+    SandboxInfo,
+    Snapshot,
+)
 from sandfarm.network import Network
 from sandfarm.ports import Ports
 from sandfarm.session import MAX_OUTPUT_BYTES, Session, TextCallback
@@ -110,6 +123,63 @@ class Sandbox(SandboxHandle):
 
     def delete(self, *, wait: bool = True) -> None:
         self.info = self._transport.send(calls.delete_sandbox(self.id, wait))
+
+    def pause(self) -> Operation:
+        """Freeze the sandbox on its host. The next command, file call or port request wakes it."""
+        return self._transition("pause").operation
+
+    def suspend(self, *, memory: bool = True) -> Operation:
+        """Move the sandbox to the object store. The result's `memory` says whether its processes were kept."""
+        return self._transition("suspend", memory=memory).operation
+
+    def wake(self, *, from_disk: bool = False) -> Operation:
+        """`from_disk` starts a suspended sandbox afresh, with its files and without its processes."""
+        return self._transition("wake", from_disk=from_disk).operation
+
+    def snapshot(self, name: str | None = None, *, memory: bool = True) -> Snapshot:
+        taken = self._transition("snapshots", name=name, memory=memory)
+        return self._transport.send(lifecycle_calls.get_snapshot(taken.operation.snapshot_id or ""))
+
+    def rollback(self, snapshot: Snapshot | str, *, from_disk: bool = False) -> Operation:
+        """Replace the sandbox's state with a snapshot's."""
+        target = lifecycle_calls.id_of(snapshot)
+        return self._transition("rollback", snapshot=target, from_disk=from_disk).operation
+
+    def fork(
+        self,
+        count: int = 1,
+        *,
+        memory: bool = True,
+        labels: Mapping[str, str] | None = None,
+        lifetime: float | None = None,
+    ) -> list[Self]:
+        """Make copies, and wait until all of them run. If one cannot, none is kept."""
+        forked = self._transition("fork", count=count, memory=memory, labels=labels, lifetime=lifetime)
+        forks = [type(self)(self._transport, info) for info in forked.forks]
+        with ExitStack() as unless_running:
+            for fork in forks:
+                unless_running.enter_context(fork)
+            for fork in forks:
+                fork.wait_until_running()
+            unless_running.pop_all()
+        return forks
+
+    def set_idle_policy(self, timeout: float | None, action: IdleAction = "pause") -> None:
+        """Put the sandbox to sleep after `timeout` seconds without use. None means never."""
+        self.info = self._transport.send(calls.set_idle_policy(self.id, timeout, action))
+
+    def _transition(self, verb: str, **options: Any) -> Accepted:
+        call, accepted = lifecycle_calls.transition(self.id, verb, **options), None
+        while accepted is None:
+            try:
+                accepted = self._transport.send(call)
+            except SandfarmError as error:
+                lifecycle_calls.raise_unless_busy(error)
+        self.info, operation = accepted.sandbox, accepted.operation
+        while operation.ended_at is None:
+            operation = self._transport.send(calls.get_operation(operation.id, calls.WAIT_S))
+            self.refresh()
+        return replace(accepted, operation=lifecycle_calls.require_success(operation))
 
     def _start(
         self, command: CommandLine, stdin: str | bytes | None, keep_open: bool, options: CommandOptions, inline: bool

@@ -11,6 +11,7 @@ from sandfarm_core.states import EndReason, Isolation, OperationKind, OperationS
 RECORD_VERSION = 1
 Version = Literal[1]
 Role = Literal["operator", "member"]
+IdleAction = Literal["pause", "suspend"]
 BASE_TEMPLATE, POLYGLOT_TEMPLATE = "base", "polyglot"
 
 
@@ -46,7 +47,7 @@ class Template(Struct, frozen=True, kw_only=True):
 
 class IdlePolicy(Struct, frozen=True):
     timeout_s: float
-    action: Literal["pause", "suspend"]
+    action: IdleAction
 
 
 class SavedState(Struct, frozen=True, kw_only=True):
@@ -87,6 +88,7 @@ class Sandbox(Struct, frozen=True, kw_only=True):
     origin: str | None = None  # the snapshot or the sandbox that it was made from
     pending: OperationKind | None = None  # the kind of its latest operation, while that is open
     is_uploading: bool = False  # That operation no longer needs it to stand still.
+    resets: int = 0  # rises when connections to its agent die, which they may do without being closed
     saved: SavedState | None = None  # from its suspension until it runs again
     source: SavedState | None = None  # what the open operation restores
 

@@ -6,12 +6,17 @@ from sandfarm_core.settings import Settings
 
 
 def choose_shape(
-    settings: Settings, cpus: int | None = None, memory_mib: int | None = None, disk_mib: int | None = None
+    settings: Settings,
+    cpus: int | None = None,
+    memory_mib: int | None = None,
+    disk_mib: int | None = None,
+    default: Shape | None = None,
 ) -> Shape:
+    default = default or Shape(settings.default_cpus, settings.default_memory_mib, settings.default_disk_mib)
     return Shape(
-        cpus=_round_up("cpus", cpus or settings.default_cpus, settings.cpu_sizes),
-        memory_mib=_round_up("memory_mib", memory_mib or settings.default_memory_mib, settings.memory_sizes_mib),
-        disk_mib=_round_up("disk_mib", disk_mib or settings.default_disk_mib, settings.disk_sizes_mib),
+        cpus=_round_up("cpus", cpus or default.cpus, settings.cpu_sizes),
+        memory_mib=_round_up("memory_mib", memory_mib or default.memory_mib, settings.memory_sizes_mib),
+        disk_mib=_round_up("disk_mib", disk_mib or default.disk_mib, settings.disk_sizes_mib),
     )
 
 

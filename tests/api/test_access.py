@@ -12,14 +12,22 @@ from sandfarm_api.app import ENDPOINTS
 from sandfarm_core.guest_link import read_line
 from sandfarm_core.tokens import Signer, generate_key_pair
 
+BODIES = {
+    "extend_sandbox": {"lifetime": 1},
+    "start_command": {"command": "true"},
+    "resize_terminal": {"cols": 80, "rows": 24},
+    "roll_back_sandbox": {"snapshot": "any"},
+}
+
 
 def call(http, endpoint, sandbox_id="sb0", operation_id="op0"):
     path = endpoint.path
     for name, value in {"sandbox_id": sandbox_id, "operation_id": operation_id, "session_id": "cmd" + "0" * 20}.items():
         path = path.replace(f"<{name}>", value)
     path = re.sub(r"<\w+>", "none", path)
-    body = {"extend_sandbox": {"lifetime": 1}, "start_command": {"command": "true"}}.get(endpoint.view.__name__)
-    return http.request(endpoint.method, path, params={"path": "/etc/hostname"} if "/files" in path else {}, json=body)
+    query = {"path": "/etc/hostname"} if "/files" in path else {}
+    query |= {"destination": "x"} if endpoint.view.__name__ == "move_file" else {}
+    return http.request(endpoint.method, path, params=query, json=BODIES.get(endpoint.view.__name__))
 
 
 def test_every_route_needs_a_known_key(container_farm):

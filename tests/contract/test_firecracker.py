@@ -2,10 +2,23 @@
 
 import json
 import time
+from contextlib import ExitStack
 
+import pytest
+
+from sandfarm import OperationFailed
 from tests.support.fleet import machine_of
 from tests.support.humaneval import judge, recorded_samples
 from tests.support.processes import eventually
+
+COUNTER = """
+import json, os, sys, time
+count = 0
+print("ready", end="")
+for line in sys.stdin:
+    count += int(line)
+    print(json.dumps([count, os.urandom(16).hex(), time.time()]))
+"""
 
 
 def snapshot_manifest(s3):
@@ -51,13 +64,98 @@ def test_the_clock_is_right_long_after_the_snapshot(lab_farm, s3):
     assert before - 1 <= inside <= after + 1
 
 
+def restart_with_an_empty_cache(worker):
+    """Returns how long the worker's log was before."""
+    earlier = len(worker.output())
+    worker.shell(f"pid=$(pgrep -P 1 -x python3); kill -STOP $pid; rm -r {worker.host_root}/cache; kill -KILL $pid")
+    eventually(lambda: "worker ready" in worker.output()[earlier:], within_s=600)
+    return earlier
+
+
+def start_counter(sandbox):
+    command = sandbox.start(["python3", "-uc", COUNTER], keep_stdin_open=True)
+    next(iter(command))
+    return command
+
+
+def ask(counter, step):
+    """Add to the count. Returns it and fresh random bytes, having checked the clock."""
+    before = time.time()
+    counter.write(f"{step}\n")
+    line = ""
+    while not line.endswith("\n"):
+        line += next(iter(counter)).text
+    count, random, clock = json.loads(line)
+    assert before - 1 <= clock <= time.time() + 1
+    return count, random
+
+
+def test_a_process_carries_on_after_a_suspension_on_an_empty_cache_and_in_each_fork(lab_farm):
+    with ExitStack() as cleanup:
+        parent = cleanup.enter_context(lab_farm.client.create(lifetime=1800))
+        counter = cleanup.enter_context(start_counter(parent))
+        assert ask(counter, 40)[0] == 40
+
+        assert parent.suspend().memory
+        restart_with_an_empty_cache(lab_farm.worker)
+        assert parent.refresh().state == "suspended"  # An open stream does not wake it; its input does.
+        assert ask(counter, 2)[0] == 42
+
+        forks = [cleanup.enter_context(fork) for fork in parent.fork(3)]
+        counters = [counter]
+        for fork in forks:
+            (process,) = fork.processes()
+            counters.append(cleanup.enter_context(fork.attach(process.session_id, stdout_offset=process.stdout_size)))
+        answers = [ask(each, step) for step, each in enumerate(counters)]
+
+        assert [count for count, _ in answers] == [42, 43, 44, 45]
+        assert len({random for _, random in answers}) == 4
+        assert forks[0].run("echo $SANDFARM_SANDBOX_ID").stdout.strip() == forks[0].id
+
+
+@pytest.mark.full
+def test_memory_that_no_host_can_load_is_refused_with_the_offer_of_the_disk(lab_farm):
+    with lab_farm.client.create(lifetime=1800) as sandbox:
+        sandbox.run("echo kept > file; setsid sleep 9999 > /dev/null 2>&1 &")
+        sandbox.suspend()
+        redis, key = lab_farm.redis.client, f"sf:sandbox:{sandbox.id}"
+        record = json.loads(redis.get(key))
+        record["saved"]["host_kind"] = "of another Firecracker"
+        redis.set(key, json.dumps(record))
+
+        with pytest.raises(OperationFailed, match="from_disk") as refusal:
+            sandbox.run("true")
+        assert (refusal.value.code, sandbox.refresh().state) == ("incompatible_snapshot", "suspended")
+
+        assert sandbox.wake(from_disk=True).memory is False
+        assert sandbox.run("cat file; pgrep -c sleep").stdout == "kept\n0\n"
+
+
+@pytest.mark.full
+def test_a_paused_microvm_stands_still_and_can_be_saved_more_than_once(lab_farm):
+    with lab_farm.client.create(lifetime=1800) as sandbox, start_counter(sandbox) as counter:
+        ask(counter, 7)
+        sandbox.pause()
+        jail = f"{machine_of(lab_farm.worker, sandbox)}/firecracker/*/root"
+        cpu_ticks = f"cat /proc/$(cat {jail}/firecracker.pid)/task/*/stat | grep fc_vcpu | cut -d ' ' -f 14,15"
+        before = lab_farm.worker.shell(cpu_ticks)
+        lab_farm.client.snapshots.delete(sandbox.snapshot(memory=False))
+        assert before == lab_farm.worker.shell(cpu_ticks) != ""
+
+        lab_farm.client.snapshots.delete(sandbox.snapshot())
+        assert sandbox.state == "paused"
+        sandbox.suspend()
+
+        assert ask(counter, 1)[0] == 8
+
+
+@pytest.mark.full
 def test_a_worker_with_an_empty_cache_adopts_its_sandboxes_and_restores_from_s3(lab_farm, s3):
     worker, manifest = lab_farm.worker, snapshot_manifest(s3)
     with lab_farm.client.create(lifetime=900) as survivor:
         survivor.run("sleep 900 &")
-        earlier = len(worker.output())
-        worker.shell(f"pid=$(pgrep -P 1 -x python3); kill -STOP $pid; rm -r {worker.host_root}/cache; kill -KILL $pid")
-        eventually(lambda: "worker ready" in worker.output()[earlier:], within_s=600)
+        earlier = restart_with_an_empty_cache(worker)
+        survivor.pause()
 
         assert survivor.run("pgrep -c sleep").stdout == "1\n"
     assert "fetching snapshots/" in worker.output()[earlier:]

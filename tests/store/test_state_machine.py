@@ -1,17 +1,28 @@
 """Random calls in random order, from users, workers and the scheduler."""
 
+from collections import Counter
 from contextlib import suppress
 from itertools import pairwise
 
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import Bundle, RuleBasedStateMachine, invariant, multiple, rule, run_state_machine_as_test
+from hypothesis.stateful import (
+    Bundle,
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    multiple,
+    rule,
+    run_state_machine_as_test,
+)
 
 from sandfarm_core.errors import RequestError
-from sandfarm_core.records import Operation
-from sandfarm_core.states import OPERATION_MOVES, SANDBOX_MOVES, EndReason
+from sandfarm_core.records import Failure, IdlePolicy, Operation
+from sandfarm_core.states import OPERATION_MOVES, SANDBOX_MOVES, EndReason, Isolation, OperationKind
 from tests.support.simulation import Simulation
 
+SAVING = [OperationKind.SUSPEND_SANDBOX, OperationKind.SNAPSHOT_SANDBOX, OperationKind.FORK_SANDBOX]
+TRANSITIONS = [*SAVING, OperationKind.PAUSE_SANDBOX, OperationKind.WAKE_SANDBOX, OperationKind.ROLL_BACK_SANDBOX]
 hosts = st.sampled_from(["one", "two"])
 
 
@@ -20,8 +31,63 @@ class Lifecycle(RuleBasedStateMachine):
 
     def __init__(self, redis_server):
         super().__init__()
-        self.world, self.made = Simulation(redis_server), []
-        self.world.heartbeat("one")
+        self.world, self.made, self.uploads = Simulation(redis_server), [], set()
+        self.world.heartbeat("one", memory_mib=2048, isolation=Isolation.MICROVM)
+
+    @initialize(target=sandboxes)
+    def begin_with_one_that_runs(self):
+        sandbox = self.create("a", 256)
+        self.work(sandbox)
+        return sandbox
+
+    def snapshots(self, project):
+        return self.world.store.snapshots.page(project, lambda _: True, 500, None, only_open=False).data
+
+    def complete(self, claim):
+        is_current = self.world.complete(claim)
+        if is_current and claim.operation.kind in SAVING:
+            self.uploads.add(f"{claim.operation.id}-{claim.operation.attempt}")
+        return is_current
+
+    def work(self, sandbox):
+        if claim := self.world.now(sandbox).host and self.world.claim(sandbox):
+            assert self.complete(claim)
+
+    @rule(
+        target=sandboxes,
+        sandbox=sandboxes,
+        kinds=st.lists(st.sampled_from(TRANSITIONS), max_size=4),
+        at_once=st.booleans(),
+    )
+    def change(self, sandbox, kinds, at_once):
+        forks = []
+        for kind in kinds:
+            latest = next((snapshot.id for snapshot in self.snapshots(sandbox.project)), "none")
+            details = {OperationKind.FORK_SANDBOX: {"count": 2}, OperationKind.ROLL_BACK_SANDBOX: {"snapshot": latest}}
+            with suppress(RequestError):
+                operation = self.world.begin(sandbox, kind, **details.get(kind, {})).operation
+                forks += self.world.store.sandboxes.get_many(operation.fork_ids)
+            if at_once:
+                self.work(sandbox)
+        self.made += forks
+        return multiple(*forks)
+
+    @rule(target=sandboxes, delete=st.booleans())
+    def use_a_snapshot(self, delete):
+        for snapshot in self.snapshots("a")[:1]:
+            if delete:
+                self.world.store.snapshots.delete("a", snapshot.id)
+            with suppress(RequestError):
+                self.made.append(self.world.submit("a", snapshot.shape.memory_mib, origin=snapshot.id))
+                return self.made[-1]
+        return multiple()
+
+    @rule(sandbox=sandboxes, action=st.sampled_from(["pause", "suspend"]))
+    def fall_idle(self, sandbox, action):
+        with suppress(RequestError):
+            self.world.store.sandboxes.update(sandbox.project, sandbox.id, None, IdlePolicy(1000, action))
+        self.world.redis.zadd("sf:idle", {sandbox.id: 0}, xx=True)
+        self.world.upkeep.rest_idle()
 
     @rule(target=sandboxes, project=st.sampled_from("ab"), memory_mib=st.sampled_from([256, 512, 1024]))
     def create(self, project, memory_mib):
@@ -48,13 +114,15 @@ class Lifecycle(RuleBasedStateMachine):
             self.world.lapse_lease(self.world.now(sandbox).operation_id)
         claim = self.world.now(sandbox).host and self.world.claim(sandbox)
         if claim and at_once:
-            assert self.world.complete(claim)
+            assert self.complete(claim)
         return claim or multiple()
 
     @rule(claim=claims, succeeds=st.booleans())
     def finish(self, claim, succeeds):
         if succeeds:
-            self.world.complete(claim)
+            self.complete(claim)
+        elif claim.sandbox.state in ("running", "paused"):
+            self.world.store.sandboxes.mark_failed(claim, Failure("farm_error", "it failed"))
         else:
             self.world.store.sandboxes.mark_ended(claim.sandbox, EndReason.START_FAILED, "it failed")
 
@@ -73,11 +141,11 @@ class Lifecycle(RuleBasedStateMachine):
         if is_lost:
             self.world.store.hosts.remove(host, "it was lost")
         else:
-            self.world.heartbeat(host)
+            self.world.heartbeat(host, memory_mib=2048, isolation=Isolation.MICROVM)
 
     @invariant()
     def reservations_are_exactly_those_of_placed_sandboxes(self):
-        placed = [s for s in map(self.world.now, self.made) if s.state in ("starting", "running", "stopping")]
+        placed = [s for s in map(self.world.now, self.made) if s.state in ("starting", "running", "paused", "stopping")]
         for host in self.world.store.hosts.all():
             here = [sandbox.shape for sandbox in placed if sandbox.host == host.id]
             assert host.reserved_memory_mib == sum(shape.memory_mib for shape in here) <= host.memory_capacity_mib
@@ -88,20 +156,33 @@ class Lifecycle(RuleBasedStateMachine):
         for sandbox in map(self.world.now, self.made):
             has_deadline = self.world.redis.zscore("sf:deadlines", sandbox.id) is not None
             is_watched = self.world.redis.zscore("sf:due", sandbox.operation_id) is not None
-            assert has_deadline == (sandbox.state in ("queued", "starting", "running"))
-            assert is_watched == (sandbox.state in ("starting", "stopping"))
-            assert self.world.operation(sandbox).state.is_final == (sandbox.state in ("running", "ended"))
+            assert has_deadline == (sandbox.state not in ("stopping", "ended"))
+            assert is_watched == bool(sandbox.host and sandbox.pending)
+            assert self.world.operation(sandbox).state.is_final == (sandbox.pending is None)
+            assert sandbox.pending or sandbox.state in ("running", "paused", "suspended", "ended")
+
+    @invariant()
+    def an_upload_is_garbage_exactly_when_nothing_holds_it(self):
+        sandboxes = list(map(self.world.now, self.made))
+        holders = [record.saved for record in (*sandboxes, *self.snapshots("a"), *self.snapshots("b"))]
+        held = Counter(saved.id for saved in (*holders, *(sandbox.source for sandbox in sandboxes)) if saved)
+        assert held == {name.decode(): int(count) for name, count in self.world.redis.hgetall("sf:saved-users").items()}
+        garbage = {folder.decode().removeprefix("saved/") for folder in self.world.redis.smembers("sf:garbage")}
+        assert self.uploads - garbage == set(held)
+        assert all(sandbox.saved for sandbox in sandboxes if sandbox.state == "suspended")
 
     def teardown(self):
         for sandbox in self.made:
             self.world.stop(sandbox)
+        for snapshot in (*self.snapshots("a"), *self.snapshots("b")):
+            self.world.store.snapshots.delete(snapshot.project, snapshot.id)
         for host in ("one", "two"):
             self.world.store.hosts.remove(host, "the test is over")
         for project in "ab":
             self.check_history(self.world.store.events.of_project(project, 0))
         while self.world.upkeep.forget_ended(retention_s=0):
             pass
-        assert {key.rpartition(b":")[2] for key in self.world.redis.keys("sf:*")} <= {b"seq", b"events"}
+        assert {key.rpartition(b":")[2] for key in self.world.redis.keys("sf:*")} <= {b"seq", b"events", b"garbage"}
 
     def check_history(self, events):
         assert [event.seq for event in events] == list(range(1, len(events) + 1))

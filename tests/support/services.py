@@ -2,6 +2,7 @@
 
 import shutil
 import socket
+from contextlib import contextmanager
 
 import boto3
 import botocore.exceptions
@@ -59,7 +60,7 @@ class S3Server(Service):
             MINIO_BROWSER="off",
             MINIO_UPDATE="off",
         )
-        super().__init__(argv, folder / "s3.log", env)
+        self._port = port
         self.client = boto3.client(
             "s3",
             endpoint_url=self.endpoint,
@@ -67,7 +68,11 @@ class S3Server(Service):
             aws_secret_access_key=S3_CREDENTIALS["AWS_SECRET_ACCESS_KEY"],
             region_name="us-east-1",
         )
-        self.wait_until(lambda: accepts_connections(port) and self._answers())
+        super().__init__(argv, folder / "s3.log", env)
+
+    def start(self):
+        super().start()
+        self.wait_until(lambda: accepts_connections(self._port) and self._answers())
 
     def _answers(self):
         try:
@@ -82,6 +87,23 @@ class S3Server(Service):
             if path.is_file():
                 self.client.upload_file(str(path), name, f"farm/{path.relative_to(copy_of)}")
         return {"object_store": f"s3://{name}/farm", "s3_endpoint": self.endpoint}
+
+    @contextmanager
+    def stopped(self):
+        buckets = [] if shutil.which("minio") else self.client.list_buckets()["Buckets"]  # moto keeps nothing on disk
+        kept = {(b["Name"], key): self.read(b["Name"], key) for b in buckets for key in self.keys(b["Name"], "")}
+        self.stop()
+        try:
+            yield
+        finally:
+            self.start()
+            for bucket in buckets:
+                self.client.create_bucket(Bucket=bucket["Name"])
+            for (bucket, key), data in kept.items():
+                self.client.put_object(Bucket=bucket, Key=key, Body=data)
+
+    def read(self, bucket, key):
+        return self.client.get_object(Bucket=bucket, Key=key)["Body"].read()
 
     def keys(self, bucket, prefix):
         listing = self.client.list_objects_v2(Bucket=bucket, Prefix=f"farm/{prefix}")

@@ -3,11 +3,12 @@
 import json
 
 from sandfarm_core.dispatch import Dispatcher
-from sandfarm_core.records import HostOffer, Shape, Template
+from sandfarm_core.records import HostOffer, SavedState, Shape, Template
 from sandfarm_core.settings import Settings
 from sandfarm_core.states import EndReason, Isolation, OperationKind
 from sandfarm_core.store import Store
 from sandfarm_scheduler.placement import Placement, SandboxOrder
+from sandfarm_scheduler.transitions import Transition, Transitions
 from sandfarm_scheduler.upkeep import Upkeep
 
 
@@ -18,6 +19,7 @@ class Simulation:
         self.settings = Settings(redis_url=redis_server.url)
         self.store = Store(self.settings)
         self.placement = Placement(self.store)
+        self.transitions = Transitions(self.store, queue_timeout_s=300)
         self.upkeep = Upkeep(self.store, Dispatcher(self.settings))
 
     def heartbeat(self, host_id="host", memory_mib=1024, cpus=4, isolation=Isolation.CONTAINER, operations=()):
@@ -40,9 +42,27 @@ class Simulation:
         return self.store.operations.claim(sandbox.operation_id, sandbox.host, "working")
 
     def complete(self, claim):
-        if claim.operation.kind is OperationKind.CREATE_SANDBOX:
-            return self.store.sandboxes.mark_running(claim)
-        return self.store.sandboxes.mark_ended(claim.sandbox)
+        sandboxes, operation = self.store.sandboxes, claim.operation
+        match operation.kind:
+            case OperationKind.DELETE_SANDBOX:
+                return sandboxes.mark_ended(claim.sandbox)
+            case OperationKind.PAUSE_SANDBOX:
+                return sandboxes.mark_paused(claim)
+            case OperationKind.CREATE_SANDBOX | OperationKind.WAKE_SANDBOX | OperationKind.ROLL_BACK_SANDBOX:
+                return sandboxes.mark_running(claim)
+        saved = SavedState(
+            id=f"{operation.id}-{operation.attempt}",
+            manifest_sha256="",
+            size_bytes=1,
+            isolation=claim.sandbox.isolation,
+            memory=operation.memory,
+            host_kind="",
+            host=claim.sandbox.host,
+        )
+        return sandboxes.mark_saved(claim, saved, retention_s=1000)
+
+    def begin(self, sandbox, kind, **details):
+        return self.transitions.begin(sandbox.project, sandbox.id, Transition(kind, **details))
 
     def stop(self, sandbox):
         return self.store.sandboxes.stop(sandbox.project, sandbox.id, EndReason.DELETED, "it was deleted")

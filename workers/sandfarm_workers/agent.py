@@ -4,13 +4,17 @@ import socket
 import time
 from typing import Any
 
-from sandfarm_core.errors import HostError
+from sandfarm_core.errors import HostError, RequestError
 from sandfarm_core.guest_link import Attached, Exit, GuestLink, Ok, read_line
 from sandfarm_core.records import new_id
 from sandfarm_core.states import Isolation
 from sandfarm_guest import protocol
+from sandfarm_guest.protocol import ProtocolError
 from sandfarm_workers.linux import short_path
 from sandfarm_workers.machines import Machine
+
+_SETTING_THE_CLOCK = ("claim", "resume")
+_CLOCK_TOLERANCE_S, _CLOCK_CORRECTIONS = 0.1, 3
 
 
 def dial(path: str, isolation: Isolation, timeout_s: float) -> socket.socket:
@@ -37,17 +41,26 @@ class AgentCaller:
         self._time_scale = time_scale
 
     def tell(self, machine: Machine, request: str, *, within_s: float = 30, **fields: Any) -> None:
-        """Make a request, with the time of day, trying again while the machine boots or wakes.
+        """Make a request, with the time of day, trying again while the machine boots or wakes."""
+        delay_s = self._deliver(machine, request, within_s, fields)
+        if self._isolation is Isolation.MICROVM and request in _SETTING_THE_CLOCK:
+            # The clock is behind by up to that delay, which is long while a restored agent's pages are read in.
+            for _ in range(_CLOCK_CORRECTIONS):
+                if delay_s > _CLOCK_TOLERANCE_S:
+                    delay_s = self._deliver(machine, "set_clock", within_s, {})
 
-        The first connection after a restore may be accepted and then never answered, or reset.
-        """
+    def _deliver(self, machine: Machine, request: str, within_s: float, fields: dict[str, Any]) -> float:
+        """Returns how long the answer took. The first connection after a restore may never get one, or be reset."""
         deadline = time.monotonic() + within_s * self._time_scale
         patience_s = 0.1 * self._time_scale
         while True:
             try:
                 with self.link(machine, patience_s) as link:
+                    sent_at = time.monotonic()
                     link.ask(Ok, request, time=time.time(), **fields)
-                return
+                    return time.monotonic() - sent_at
+            except (ProtocolError, RequestError) as error:
+                raise HostError(f"the sandbox's agent refused `{request}`: {error}") from error
             except OSError as error:
                 if not machine.is_alive():
                     raise HostError("the sandbox ended before its agent answered") from error

@@ -64,6 +64,27 @@ class Cgroup:
             self._file(swap_file).write_text(swap)
         return limits
 
+    def limit_memory(self, memory_mib: int) -> None:
+        if is_v2():
+            self._file("memory.max").write_text(str(memory_mib << 20))
+            return
+        files = [self._file("memory.limit_in_bytes"), self._file("memory.memsw.limit_in_bytes")]
+        is_rising = memory_mib << 20 > int(files[0].read_text())
+        for file in filter(Path.exists, files[::-1] if is_rising else files):  # The second is never the lower.
+            file.write_text(str(memory_mib << 20))
+
+    def freeze(self, timeout_s: float) -> None:
+        """Return once no process runs, or is within a system call."""
+        (self.unified / "cgroup.freeze").write_text("1")
+        deadline = time.monotonic() + timeout_s
+        while "frozen 1" not in (self.unified / "cgroup.events").read_text():
+            if time.monotonic() > deadline:
+                raise HostError("some of its processes cannot be frozen")
+            time.sleep(0.002)
+
+    def thaw(self) -> None:
+        (self.unified / "cgroup.freeze").write_text("0")
+
     def is_populated(self) -> bool:
         if is_v2():
             return "populated 1" in _read(self.unified / "cgroup.events")

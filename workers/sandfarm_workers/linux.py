@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 CLONE_NEWNS, CLONE_NEWNET = 0x20000, 0x40000000
@@ -37,6 +37,23 @@ def mount(source: str | Path, target: str | Path, kind: str = "", flags: int = 0
 
 def unmount(target: Path) -> None:
     _check(_libc.umount2(os.fsencode(target), _MNT_DETACH | _UMOUNT_NOFOLLOW), f"unmounting {target}")
+
+
+def sync_file_system(folder: Path) -> None:
+    fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        _check(_libc.syncfs(fd), "syncfs")
+    finally:
+        os.close(fd)
+
+
+def loop_devices() -> dict[Path, Path]:
+    """Each attached loop device, and the file behind it."""
+    devices = {}
+    for backing_file in Path("/sys/block").glob("loop*/loop/backing_file"):
+        with suppress(OSError):  # detached meanwhile
+            devices[Path("/dev", backing_file.parts[-3])] = Path(os.fsdecode(backing_file.read_bytes()[:-1]))
+    return devices
 
 
 def signal_when_parent_ends(number: int) -> None:

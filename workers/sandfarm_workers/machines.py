@@ -4,6 +4,8 @@ It starts out unclaimed, as in the warm pool, and serves at most one sandbox. Th
 
     machines/ID/            disk.ext4, netns, agent.sock, the back end's own files
     machines/ID/claim.json  the sandbox that it serves
+    machines/ID/env.json    that sandbox's variables, which Redis forgets once it runs
+    machines/ID/pins        the folders of the cache that it uses
     gateway/SANDBOX.EPOCH   a hard link to agent.sock; this folder is all that the gateway can see
     cache/                  artifacts, and what is derived from them
 """
@@ -28,7 +30,7 @@ from sandfarm_workers import cgroups, linux
 from sandfarm_workers.cgroups import Cgroup
 from sandfarm_workers.templates.cache import Cache
 
-_PINS = "pins"
+ENV_FILE, _PINS = "env.json", "pins"
 
 
 class Tenant(msgspec.Struct, frozen=True, kw_only=True):
@@ -101,17 +103,11 @@ class HostFolder:
         if os.path.ismount(self.spare_cgroup_root):
             linux.unmount(self.spare_cgroup_root)
         deadline = time.monotonic() + self.patience_s
-        while self._has_loop_devices():  # The kernel detaches them shortly after their last user ends.
+        # The kernel detaches loop devices shortly after their last user ends.
+        while any(file.is_relative_to(self.machines) for file in linux.loop_devices().values()):
             if time.monotonic() > deadline:
                 raise HostError(f"a loop device still uses a disk in {self.machines}")
             time.sleep(0.01)
-
-    def _has_loop_devices(self) -> bool:
-        for backing_file in Path("/sys/block").glob("loop*/loop/backing_file"):
-            with suppress(OSError):
-                if backing_file.read_bytes().startswith(os.fsencode(self.machines) + b"/"):
-                    return True
-        return False
 
 
 class Machine:
@@ -137,10 +133,11 @@ class Machine:
         """Keep folders of the cache from being evicted while this machine exists."""
         (self.folder / _PINS).write_text("\n".join(str(folder.relative_to(self._host.cache)) for folder in folders))
 
-    def claim(self, tenant: Tenant) -> None:
+    def claim(self, tenant: Tenant, env: dict[str, str]) -> None:
         """Give the machine to a sandbox for good, and let the gateway reach it."""
         assert self.tenant is None, "a machine is never used twice"
         self.tenant = tenant
+        (self.folder / ENV_FILE).write_bytes(msgspec.json.encode(env))
         self._claim_file.write_bytes(msgspec.json.encode(tenant))
         os.link(self.agent_socket, self._host.gateway / socket_name(tenant.sandbox_id, tenant.epoch))
 

@@ -1,7 +1,7 @@
 """The sandboxes of this host: starting and removing them, and keeping them in step with Redis."""
 
 import json
-from collections.abc import Callable
+from functools import partial
 
 import structlog
 from redis import RedisError
@@ -10,15 +10,12 @@ from sandfarm_core.errors import HostError, SandfarmError
 from sandfarm_core.states import EndReason, SandboxState
 from sandfarm_core.store import Store
 from sandfarm_core.store.lifecycle import Claim
-from sandfarm_workers.leases import Leases
 from sandfarm_workers.machines import Tenant
+from sandfarm_workers.operations import Superseded, require
+from sandfarm_workers.saved_states import SavedStates
 from sandfarm_workers.tenancy import Tenancy
 
 log = structlog.get_logger()
-
-
-class _Superseded(Exception):
-    """The operation was canceled, or has passed to another attempt."""
 
 
 def cause_of(error: Exception) -> str:
@@ -26,17 +23,54 @@ def cause_of(error: Exception) -> str:
 
 
 class HostSandboxes:
-    def __init__(self, host_id: str, store: Store, tenancy: Tenancy, leases: Leases) -> None:
+    def __init__(self, host_id: str, store: Store, tenancy: Tenancy, saved_states: SavedStates) -> None:
         self._host_id = host_id
         self._store = store
         self._tenancy = tenancy
-        self._leases = leases
+        self._saved_states = saved_states
 
-    def create(self, operation_id: str) -> None:
-        self._perform(operation_id, "claiming", self._create)
+    def start(self, claim: Claim) -> None:
+        """Start a new sandbox, or one that was suspended."""
+        sandbox = claim.sandbox
+        self._tenancy.remove(sandbox.id, sandbox.epoch)  # from an attempt that was cut short
+        try:
+            self.provide_machine(claim)
+            require(self._store.sandboxes.mark_running(claim))
+        except Superseded:
+            self._tenancy.remove(sandbox.id, sandbox.epoch)
+        except RedisError:
+            raise  # The record may say `running` all the same, so the machine stays.
+        except Exception as error:
+            self._tenancy.remove(sandbox.id, sandbox.epoch)
+            message = f"its host could not start it: {cause_of(error)}"
+            # It is no failure if a delete took the machine away.
+            if self._store.sandboxes.mark_ended(sandbox, EndReason.START_FAILED, message):
+                log.exception("start failed", sandbox_id=sandbox.id)
 
-    def delete(self, operation_id: str) -> None:
-        self._perform(operation_id, "removing", self._delete)
+    def provide_machine(self, claim: Claim) -> None:
+        sandbox, source = claim.sandbox, claim.sandbox.source
+        tenant = Tenant(
+            sandbox_id=sandbox.id,
+            epoch=sandbox.epoch,
+            memory_mib=sandbox.shape.memory_mib,
+            project=sandbox.project,
+            network=sandbox.network,
+        )
+        order = (tenant, sandbox.template, sandbox.shape, json.loads(claim.env))
+
+        def enter_phase(phase: str) -> None:
+            require(self._store.operations.enter_phase(claim, phase))
+
+        if source:
+            fetch = partial(self._saved_states.fetch, source)
+            self._tenancy.restore(*order, fetch, memory=source.memory, on_phase=enter_phase)
+        else:
+            self._tenancy.provide(*order, enter_phase)
+
+    def delete(self, claim: Claim) -> None:
+        # A start that is still under way finds its claim gone, and removes its machine itself.
+        self._tenancy.remove(claim.sandbox.id, claim.sandbox.epoch)
+        self._store.sandboxes.mark_ended(claim.sandbox)
 
     def reconcile(self) -> None:
         """End the records of machines that have died, and remove the machines of records that have ended.
@@ -53,51 +87,11 @@ class HostSandboxes:
             except (HostError, OSError):  # One that will not go must not keep the others from being looked after.
                 log.exception("a machine could not be removed", sandbox_id=placement[0])
         for sandbox in sandboxes:
-            if sandbox.state is not SandboxState.RUNNING:
+            # An open operation may be replacing the machine, and notices by itself if that has died.
+            if sandbox.pending or sandbox.state not in (SandboxState.RUNNING, SandboxState.PAUSED):
                 continue
             machine = self._tenancy.machine(sandbox.id, sandbox.epoch)
             if machine is None:
                 self._store.sandboxes.mark_ended(sandbox, EndReason.HOST_LOST, "its host no longer has it")
             elif not machine.is_alive():
                 self._store.sandboxes.mark_ended(sandbox, EndReason.CRASHED, "its kernel, agent or host stopped")
-
-    def _perform(self, operation_id: str, phase: str, work: Callable[[Claim], None]) -> None:
-        """Do an operation once, however often its message arrives. If this fails, its lease lapses."""
-        with self._leases.hold(operation_id) as is_first:
-            if is_first and (claim := self._store.operations.claim(operation_id, self._host_id, phase)):
-                work(claim)
-
-    def _create(self, claim: Claim) -> None:
-        sandbox = claim.sandbox
-
-        def enter_phase(phase: str) -> None:
-            if not self._store.operations.enter_phase(claim, phase):
-                raise _Superseded
-
-        self._tenancy.remove(sandbox.id, sandbox.epoch)  # from an attempt that was cut short
-        tenant = Tenant(
-            sandbox_id=sandbox.id,
-            epoch=sandbox.epoch,
-            memory_mib=sandbox.shape.memory_mib,
-            project=sandbox.project,
-            network=sandbox.network,
-        )
-        try:
-            self._tenancy.provide(tenant, sandbox.template, sandbox.shape, json.loads(claim.env), enter_phase)
-            if not self._store.sandboxes.mark_running(claim):
-                raise _Superseded
-        except _Superseded:
-            self._tenancy.remove(sandbox.id, sandbox.epoch)
-        except RedisError:
-            raise  # The record may say `running` all the same, so the machine stays.
-        except Exception as error:
-            self._tenancy.remove(sandbox.id, sandbox.epoch)
-            message = f"its host could not start it: {cause_of(error)}"
-            # It is no failure if a delete took the machine away.
-            if self._store.sandboxes.mark_ended(sandbox, EndReason.START_FAILED, message):
-                log.exception("start failed", sandbox_id=sandbox.id)
-
-    def _delete(self, claim: Claim) -> None:
-        # A start that is still under way finds its claim gone, and removes its machine itself.
-        self._tenancy.remove(claim.sandbox.id, claim.sandbox.epoch)
-        self._store.sandboxes.mark_ended(claim.sandbox)

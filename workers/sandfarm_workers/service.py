@@ -18,7 +18,7 @@ from sandfarm_core.errors import SetupError
 from sandfarm_core.objects import open_object_store
 from sandfarm_core.records import HostOffer
 from sandfarm_core.settings import Settings, split_address
-from sandfarm_core.states import Isolation, OperationKind, TaskKind
+from sandfarm_core.states import OperationKind, TaskKind
 from sandfarm_core.store import Store
 from sandfarm_core.tokens import TicketChecker
 from sandfarm_workers import preflight, tasks
@@ -31,12 +31,15 @@ from sandfarm_workers.leases import Leases
 from sandfarm_workers.machines import HostFolder
 from sandfarm_workers.metrics import Sampler
 from sandfarm_workers.network.egress import Egress
+from sandfarm_workers.operations import Claimer
 from sandfarm_workers.sandboxes import HostSandboxes
+from sandfarm_workers.saved_states import SavedStates
 from sandfarm_workers.templates.artifacts import Artifacts
 from sandfarm_workers.templates.base import built_in_recipes
 from sandfarm_workers.templates.cache import Cache
 from sandfarm_workers.templates.upkeep import TemplateUpkeep
 from sandfarm_workers.tenancy import Tenancy
+from sandfarm_workers.transitions import HostTransitions
 
 log = structlog.get_logger()
 
@@ -67,12 +70,14 @@ def _serve(settings: Settings, host: HostFolder) -> None:
     objects, recipes = open_object_store(settings), built_in_recipes(settings.debian_mirror)
     artifacts = Artifacts(objects, Cache(host.cache), log.info, recipes.values())
     backend = BACKENDS[settings.backend](settings, host, artifacts)
-    offer = _make_offer(settings, host_id, backend.isolation, listener)
+    offer = _make_offer(settings, host_id, backend, listener)
     egress, machines = Egress(settings, host, store, backend.agent), host.existing_machines()
     tenancy, leases = Tenancy(settings, backend, egress, offer.memory_capacity_mib), Leases()
     tenancy.adopt(machines)
     templates = TemplateUpkeep(settings, host, store, objects, artifacts, backend, tenancy.pool)
-    sandboxes = HostSandboxes(host_id, store, tenancy, leases)
+    saved_states = SavedStates(host, objects, artifacts.cache)
+    sandboxes = HostSandboxes(host_id, store, tenancy, saved_states)
+    transitions = HostTransitions(settings, store, backend, tenancy, sandboxes, saved_states)
     batch = BatchWork(settings, host_id, store, tenancy, leases, artifacts, objects)
     gateway = GatewayProcess(listener, host.gateway, backend.isolation, settings.public_key, host_id)
     gateway.keep_running()
@@ -91,6 +96,7 @@ def _serve(settings: Settings, host: HostFolder) -> None:
 
     def collect_garbage() -> None:
         artifacts.cache.discard_unused("problem-sets", for_s=3600)
+        transitions.discard_unheld_copies()
         for folder in store.garbage.some():
             objects.delete_folder(folder)
             store.garbage.remove(folder)
@@ -109,11 +115,8 @@ def _serve(settings: Settings, host: HostFolder) -> None:
 
     tenancy.pool.start()
     try:
-        handlers: dict[str, Callable[[str], None]] = {
-            OperationKind.CREATE_SANDBOX: sandboxes.create,
-            OperationKind.DELETE_SANDBOX: sandboxes.delete,
-            **dict.fromkeys(TaskKind, batch.perform),
-        }
+        handlers = _operation_handlers(Claimer(host_id, store, leases), sandboxes, transitions)
+        handlers |= dict.fromkeys(TaskKind, batch.perform)
         tasks.consume(settings, host_id, handlers, on_ready=offer_room, on_stop=batch.hand_back)
     finally:
         stopping.set()
@@ -122,6 +125,21 @@ def _serve(settings: Settings, host: HostFolder) -> None:
         gateway.stop()
         egress.stop()
         tenancy.pool.stop()
+
+
+def _operation_handlers(
+    claimer: Claimer, sandboxes: HostSandboxes, transitions: HostTransitions
+) -> dict[str, Callable[[str], None]]:
+    return {
+        OperationKind.CREATE_SANDBOX: claimer.handler("claiming", sandboxes.start),
+        OperationKind.DELETE_SANDBOX: claimer.handler("removing", sandboxes.delete),
+        OperationKind.PAUSE_SANDBOX: claimer.handler("pausing", transitions.pause),
+        OperationKind.WAKE_SANDBOX: claimer.handler("waking", transitions.wake),
+        OperationKind.ROLL_BACK_SANDBOX: claimer.handler("claiming", transitions.roll_back),
+        OperationKind.SUSPEND_SANDBOX: claimer.handler("saving", transitions.save),
+        OperationKind.SNAPSHOT_SANDBOX: claimer.handler("saving", transitions.save),
+        OperationKind.FORK_SANDBOX: claimer.handler("saving", transitions.save),
+    }
 
 
 def _repeating(chore: Callable[[], None], interval_s: float, stopping: threading.Event) -> threading.Thread:
@@ -158,13 +176,14 @@ def _listen(settings: Settings) -> socket.socket:
         raise SetupError(f"cannot listen on SANDFARM_GATEWAY_LISTEN={settings.gateway_listen}: {error}") from None
 
 
-def _make_offer(settings: Settings, host_id: str, isolation: Isolation, listener: socket.socket) -> HostOffer:
+def _make_offer(settings: Settings, host_id: str, backend: Backend, listener: socket.socket) -> HostOffer:
     cpus = settings.host_cpus or len(os.sched_getaffinity(0))
     installed_mib = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20
     memory_mib = settings.host_memory_mib or installed_mib - max(512, installed_mib // 16)  # The rest is the host's.
     return HostOffer(
         id=host_id,
-        isolation=isolation,
+        isolation=backend.isolation,
+        kind=backend.host_kind,
         gateway=settings.gateway_address or "{}:{}".format(*listener.getsockname()),
         cpus=cpus,
         memory_mib=memory_mib,

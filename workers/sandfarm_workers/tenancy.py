@@ -2,16 +2,19 @@
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
+import msgspec
 import structlog
 
 from sandfarm_core.errors import HostError
 from sandfarm_core.records import Shape, Template
 from sandfarm_core.settings import Settings
 from sandfarm_workers.backends.base import Backend, Blueprint
-from sandfarm_workers.machines import Machine, Tenant
+from sandfarm_workers.machines import ENV_FILE, Machine, Tenant
 from sandfarm_workers.network.egress import Egress
 from sandfarm_workers.pool import WarmPool
 
@@ -65,19 +68,39 @@ class Tenancy:
                     raise
                 log.warning("a warm machine failed; starting another", error=str(error))
                 self.remove(tenant.sandbox_id, tenant.epoch)
-        with self._lock:
-            self._being_started.add(tenant)
-        try:
-            self.pool.give_way()
+        with self._making_room(tenant):
             on_phase("preparing")
             self._backend.prepare(blueprint)
             with self._cold_starts:
                 on_phase("starting")
                 machine = self._backend.start(blueprint)
             return self._hand_over(machine, tenant, template, env)
-        finally:
-            with self._lock:
-                self._being_started.discard(tenant)
+
+    def restore(
+        self,
+        tenant: Tenant,
+        template: Template,
+        shape: Shape,
+        env: dict[str, str],
+        fetch: Callable[[], Path],
+        *,
+        memory: bool,
+        on_phase: Callable[[str], None],
+    ) -> None:
+        """Give a tenant a machine made from a saved state. One that it has is replaced only once the new one is up."""
+        with self._making_room(tenant):
+            on_phase("fetching")
+            env = msgspec.json.decode((fetch() / ENV_FILE).read_bytes(), type=dict[str, str]) | env
+            with self._cold_starts:
+                on_phase("starting")
+                machine = self._backend.restore(Blueprint.of(template, shape), fetch, memory=memory)
+            try:
+                self.remove(tenant.sandbox_id, tenant.epoch)
+            except BaseException:
+                machine.destroy()
+                raise
+            self._hand_over(machine, tenant, template, env)
+            self._backend.resume(machine)  # only now, so that its processes find their network ready
 
     def remove(self, tenant_id: str, epoch: int) -> None:
         if machine := self.machine(tenant_id, epoch):
@@ -87,10 +110,22 @@ class Tenancy:
                 if self.machine(tenant_id, epoch) is machine:
                     del self._machines[tenant_id, epoch]
 
+    @contextmanager
+    def _making_room(self, tenant: Tenant) -> Iterator[None]:
+        with self._lock:
+            self._being_started.add(tenant)
+        try:
+            self.pool.give_way()
+            with self._backend.cache.holding():
+                yield
+        finally:
+            with self._lock:
+                self._being_started.discard(tenant)
+
     def _hand_over(self, machine: Machine, tenant: Tenant, template: Template, env: dict[str, str]) -> Machine:
         with self._lock:
             self._machines[tenant.sandbox_id, tenant.epoch] = machine
-            machine.claim(tenant)
+            machine.claim(tenant, env)
         network: dict[str, Any] = self._egress.open(machine)
         env = template.env | {"SANDFARM_SANDBOX_ID": tenant.sandbox_id} | env
         self.agent.tell(machine, "claim", env=env, user=template.user, cwd=template.cwd, **network)

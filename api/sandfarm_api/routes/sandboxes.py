@@ -1,15 +1,21 @@
-from typing import Any
+from typing import Any, Literal, get_args
 
-from marshmallow import Schema, fields
+from marshmallow import Schema, ValidationError, fields, validate, validates_schema
 
 from sandfarm_api import inputs
 from sandfarm_api.endpoints import Call, Routes
 from sandfarm_api.fields import count, environment, label_filter, label_pairs, labels, seconds, text
-from sandfarm_api.schemas import OperationSchema, PageQuery, SandboxSchema, page_of
-from sandfarm_core.records import BASE_TEMPLATE, Change, Sandbox
+from sandfarm_api.open_links import MIN_IDLE_TIMEOUT_S
+from sandfarm_api.policies import policy_field
+from sandfarm_api.routes import lifecycle, snapshots
+from sandfarm_api.routes.lifecycle import accepted
+from sandfarm_api.schemas import AcceptedSchema, PageQuery, SandboxSchema, page_of
+from sandfarm_api.template_choice import ImageFields
+from sandfarm_core.records import Change, IdleAction, IdlePolicy, Sandbox
+from sandfarm_core.settings import DAY_S
 from sandfarm_core.states import Isolation, SandboxState
 
-routes = Routes()
+routes = Routes([*lifecycle.routes, *snapshots.routes])
 
 
 def _size(unit: str) -> fields.Integer:
@@ -17,8 +23,27 @@ def _size(unit: str) -> fields.Integer:
     return count(1, 1 << 30, strict=True, allow_none=True, metadata={"description": description})
 
 
-class NewSandboxSchema(Schema):
-    template = text(256, load_default=BASE_TEMPLATE)
+class IdleFields(Schema):
+    idle_timeout = fields.Float(
+        validate=validate.Range(MIN_IDLE_TIMEOUT_S, 365 * DAY_S),
+        allow_none=True,
+        metadata={"description": "Seconds without a call or an open stream, after which it is put to sleep."},
+    )
+    on_idle = fields.String(
+        validate=validate.OneOf(get_args(IdleAction)), metadata={"description": "`pause` by default."}
+    )
+
+    @validates_schema
+    def check_idle(self, body: dict[str, Any], **_: Any) -> None:
+        if "on_idle" in body and not body.get("idle_timeout"):
+            raise ValidationError("Must be given together with idle_timeout.", "on_idle")
+
+
+class NewSandboxSchema(ImageFields, IdleFields):
+    template = text(256, allow_none=True, metadata={"description": "`base` by default."})
+    snapshot = text(256, allow_none=True, metadata={"description": "A snapshot's id or name, in place of a template."})
+    from_disk = fields.Boolean(metadata={"description": "Start from the snapshot's disk, without its memory."})
+    network = policy_field()
     cpus = _size("Virtual CPUs")
     memory_mib = _size("Memory")
     disk_mib = _size("Writable disk")
@@ -29,16 +54,19 @@ class NewSandboxSchema(Schema):
         Isolation, by_value=True, allow_none=True, metadata={"description": "The least isolation that will do."}
     )
 
+    @validates_schema
+    def check_source(self, body: dict[str, Any], **_: Any) -> None:
+        if body.get("snapshot") and (body.get("template") or body.get("image")):
+            raise ValidationError("Must not be given together with a template or an image.", "snapshot")
 
-class ExtensionSchema(Schema):
-    lifetime = seconds("How long it lives from now on", required=True)
 
+class ExtensionSchema(IdleFields):
+    lifetime = seconds("How long it lives from now on")
 
-class AcceptedSchema(Schema):
-    operation_id = fields.String(attribute="operation.id")
-    sandbox_id = fields.String(attribute="sandbox.id")
-    operation = fields.Nested(OperationSchema)
-    sandbox = fields.Nested(SandboxSchema)
+    @validates_schema
+    def check_not_empty(self, body: dict[str, Any], **_: Any) -> None:
+        if not body:
+            raise ValidationError("Must be given, unless idle_timeout is.", "lifetime")
 
 
 class SandboxQuery(PageQuery):
@@ -48,14 +76,6 @@ class SandboxQuery(PageQuery):
     )
     label = label_filter()
     template = fields.String(load_default=None)
-
-
-def _accepted(call: Call, change: Change, wait_s: float) -> tuple[Change, int]:
-    if not wait_s:
-        return change, 202
-    operation = call.farm.await_end(call.farm.store.operations, call.project, change.operation.id, wait_s)
-    sandbox = call.farm.store.sandboxes.get(call.project, change.sandbox.id)
-    return Change(sandbox, operation), 200 if operation.state.is_final else 202
 
 
 @routes.add(
@@ -73,7 +93,7 @@ def create_sandbox(call: Call) -> tuple[Change, int]:
     """
     wait_s = inputs.preferred_wait_s()
     change = call.farm.create_sandbox(call.project, idempotency=inputs.idempotency(call.body), **call.body)
-    return _accepted(call, change, wait_s)
+    return accepted(call, change, wait_s)
 
 
 @routes.add("GET", "/sandboxes", query=SandboxQuery(), reply=page_of(SandboxSchema))
@@ -102,8 +122,16 @@ def get_sandbox(call: Call, sandbox_id: str) -> Sandbox:
 
 @routes.add("PATCH", "/sandboxes/<sandbox_id>", body=ExtensionSchema(), reply=SandboxSchema())
 def extend_sandbox(call: Call, sandbox_id: str) -> Sandbox:
-    """Set how much longer a sandbox lives"""
-    return call.farm.extend_sandbox(call.project, sandbox_id, call.body["lifetime"])
+    """Set how much longer a sandbox lives, or its idle policy
+
+    An `idle_timeout` of null removes the policy.
+    """
+    body = call.body
+    idle: IdlePolicy | Literal[False] | None = None
+    if "idle_timeout" in body:
+        idle = IdlePolicy(body["idle_timeout"], body.get("on_idle", "pause")) if body["idle_timeout"] else False
+    lifetime_s = call.farm.allowed_lifetime(body.get("lifetime"))
+    return call.farm.store.sandboxes.update(call.project, sandbox_id, lifetime_s, idle)
 
 
 @routes.add("DELETE", "/sandboxes/<sandbox_id>", reply=AcceptedSchema(), statuses=(202, 200), headers=("Prefer",))
@@ -113,4 +141,4 @@ def delete_sandbox(call: Call, sandbox_id: str) -> tuple[Change, int]:
     Deleting one that has ended succeeds, and leaves its `end_reason` as it is.
     """
     wait_s = inputs.preferred_wait_s()
-    return _accepted(call, call.farm.stop_sandbox(call.project, sandbox_id), wait_s)
+    return accepted(call, call.farm.stop_sandbox(call.project, sandbox_id), wait_s)

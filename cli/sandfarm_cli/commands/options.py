@@ -1,6 +1,6 @@
 """Options that several commands share."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -15,6 +15,11 @@ Disk = Annotated[int | None, typer.Option("--disk-mib", help="Writable disk, in 
 Isolation = Annotated[str | None, typer.Option(help="`microvm` refuses anything less.")]
 Env = Annotated[list[str] | None, typer.Option("--env", "-e", metavar="NAME=VALUE", help="A variable. Repeatable.")]
 Labels = Annotated[list[str] | None, typer.Option("--label", "-l", metavar="NAME=VALUE", help="A label. Repeatable.")]
+Image = Annotated[str | None, typer.Option(help="An OCI image, in place of a template. It is imported on first use.")]
+Snapshot = Annotated[str | None, typer.Option(help="A snapshot's id or name, in place of a template.")]
+FromDisk = Annotated[bool, typer.Option("--from-disk", help="Start afresh from the saved disk, without the memory.")]
+OnIdle = Annotated[Literal["pause", "suspend"] | None, typer.Option(help="How to sleep; `pause` by default.")]
+Network = Annotated[str | None, typer.Option(help="An egress policy: a profile's name, JSON, or @FILE.")]
 Words = Annotated[
     list[str], typer.Argument(metavar="-- CMD...", help="A program and its arguments, or one quoted shell line.")
 ]

@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from sandfarm_cli.commands import files, network, options, ports, terminal
+from sandfarm_cli.commands import files, lifecycle, network, options, ports, terminal
 from sandfarm_cli.commands.options import SandboxId, connect, pairs
 from sandfarm_cli.commands.run import wait_aloud
 from sandfarm_cli.output import JsonFlag, print_json, print_record, print_table
@@ -13,6 +13,9 @@ app = typer.Typer(help="Create, use and delete sandboxes.", no_args_is_help=True
 @app.command()
 def create(
     template: options.Template = "base",
+    image: options.Image = None,
+    snapshot: options.Snapshot = None,
+    from_disk: options.FromDisk = False,
     cpus: options.Cpus = None,
     memory_mib: options.Memory = None,
     disk_mib: options.Disk = None,
@@ -20,6 +23,8 @@ def create(
     env: options.Env = None,
     label: options.Labels = None,
     lifetime: Annotated[float | None, typer.Option(help="Seconds to live (300 by default).")] = None,
+    idle_timeout: Annotated[float | None, typer.Option(help="Seconds without use, after which it sleeps.")] = None,
+    on_idle: options.OnIdle = None,
     wait: Annotated[bool, typer.Option(help="Wait until it runs.")] = True,
     as_json: JsonFlag = False,
 ) -> None:
@@ -35,6 +40,11 @@ def create(
         env=pairs(env),
         labels=pairs(label),
         lifetime=lifetime,
+        image=image,
+        snapshot=snapshot,
+        from_disk=from_disk,
+        idle_timeout=idle_timeout,
+        on_idle=on_idle,
     )
     try:
         if wait:
@@ -89,5 +99,5 @@ def delete(sandbox_ids: Annotated[list[str], typer.Argument(metavar="SANDBOX..."
     print_table([sandbox.info for sandbox in found], "id state end_reason", as_json)
 
 
-for module in (terminal, files, ports, network):
+for module in (lifecycle, terminal, files, ports, network):
     app.add_typer(module.sandbox_commands)

@@ -10,6 +10,7 @@ from sandfarm.aio.evaluations import AsyncEvaluations
 from sandfarm.aio.jobs import AsyncJobs
 from sandfarm.aio.sandbox import AsyncSandbox
 from sandfarm.aio.secrets import AsyncSecrets
+from sandfarm.aio.snapshots import AsyncSnapshots
 from sandfarm.aio.templates import AsyncTemplates
 from sandfarm.aio.transport import AsyncTransport
 from sandfarm.client import RETRY_FOR_S
@@ -51,6 +52,7 @@ class AsyncClient:
     def __init__(self, url: str | None = None, api_key: str | None = None, *, retry_for: float = RETRY_FOR_S) -> None:
         self._transport = AsyncTransport(find_farm(url, api_key), retry_for)
         self.operations = AsyncOperations(self._transport)
+        self.snapshots = AsyncSnapshots(self._transport)
         self.jobs = AsyncJobs(self._transport)
         self.secrets = AsyncSecrets(self._transport)
         self.templates = AsyncTemplates(self._transport)

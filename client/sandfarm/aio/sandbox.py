@@ -1,8 +1,11 @@
 """A sandbox."""
 
-from typing import Self, Unpack
+from collections.abc import Mapping
+from contextlib import AsyncExitStack
+from dataclasses import replace
+from typing import Any, Self, Unpack
 
-from sandfarm import calls
+from sandfarm import calls, lifecycle_calls
 from sandfarm.aio.command import AsyncCommand
 from sandfarm.aio.files import AsyncFiles
 from sandfarm.aio.metrics import AsyncMetrics
@@ -10,7 +13,17 @@ from sandfarm.aio.network import AsyncNetwork
 from sandfarm.aio.ports import AsyncPorts
 from sandfarm.aio.transport import AsyncTransport
 from sandfarm.errors import SandfarmError
-from sandfarm.models import CommandLine, CommandOptions, CommandResult, Process, SandboxInfo
+from sandfarm.lifecycle_calls import Accepted
+from sandfarm.models import (
+    CommandLine,
+    CommandOptions,
+    CommandResult,
+    IdleAction,
+    Operation,
+    Process,
+    SandboxInfo,
+    Snapshot,
+)
 from sandfarm.sandbox import SandboxHandle
 from sandfarm.session import MAX_OUTPUT_BYTES, Session, TextCallback
 
@@ -79,6 +92,57 @@ class AsyncSandbox(SandboxHandle):
 
     async def delete(self, *, wait: bool = True) -> None:
         self.info = await self._transport.send(calls.delete_sandbox(self.id, wait))
+
+    async def pause(self) -> Operation:
+        return (await self._transition("pause")).operation
+
+    async def suspend(self, *, memory: bool = True) -> Operation:
+        return (await self._transition("suspend", memory=memory)).operation
+
+    async def wake(self, *, from_disk: bool = False) -> Operation:
+        return (await self._transition("wake", from_disk=from_disk)).operation
+
+    async def snapshot(self, name: str | None = None, *, memory: bool = True) -> Snapshot:
+        taken = await self._transition("snapshots", name=name, memory=memory)
+        return await self._transport.send(lifecycle_calls.get_snapshot(taken.operation.snapshot_id or ""))
+
+    async def rollback(self, snapshot: Snapshot | str, *, from_disk: bool = False) -> Operation:
+        target = lifecycle_calls.id_of(snapshot)
+        return (await self._transition("rollback", snapshot=target, from_disk=from_disk)).operation
+
+    async def fork(
+        self,
+        count: int = 1,
+        *,
+        memory: bool = True,
+        labels: Mapping[str, str] | None = None,
+        lifetime: float | None = None,
+    ) -> list[Self]:
+        forked = await self._transition("fork", count=count, memory=memory, labels=labels, lifetime=lifetime)
+        forks = [type(self)(self._transport, info) for info in forked.forks]
+        async with AsyncExitStack() as unless_running:
+            for fork in forks:
+                await unless_running.enter_async_context(fork)
+            for fork in forks:
+                await fork.wait_until_running()
+            unless_running.pop_all()
+        return forks
+
+    async def set_idle_policy(self, timeout: float | None, action: IdleAction = "pause") -> None:
+        self.info = await self._transport.send(calls.set_idle_policy(self.id, timeout, action))
+
+    async def _transition(self, verb: str, **options: Any) -> Accepted:
+        call, accepted = lifecycle_calls.transition(self.id, verb, **options), None
+        while accepted is None:
+            try:
+                accepted = await self._transport.send(call)
+            except SandfarmError as error:
+                lifecycle_calls.raise_unless_busy(error)
+        self.info, operation = accepted.sandbox, accepted.operation
+        while operation.ended_at is None:
+            operation = await self._transport.send(calls.get_operation(operation.id, calls.WAIT_S))
+            await self.refresh()
+        return replace(accepted, operation=lifecycle_calls.require_success(operation))
 
     async def _start(
         self, command: CommandLine, stdin: str | bytes | None, keep_open: bool, options: CommandOptions, inline: bool

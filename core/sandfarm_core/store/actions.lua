@@ -64,8 +64,9 @@ function actions.claim(request)
     give_up(sandbox, 'start_failed', 'its host stopped ' .. MAX_START_ATTEMPTS .. ' times while starting it')
     return nil
   end
-  if sandbox.is_uploading then
-    sandbox.is_uploading = nil
+  local resets_links = operation.kind == 'sandbox.rollback' or (SAVING_KINDS[operation.kind] and operation.memory)
+  if sandbox.is_uploading or resets_links then
+    sandbox.is_uploading, sandbox.resets = nil, (sandbox.resets or 0) + (resets_links and 1 or 0)
     save('sandbox', sandbox)
   end
   operation.attempt = operation.attempt + 1

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import ClassVar
 
 from sandfarm_core.records import Shape, Template
@@ -29,15 +30,18 @@ class Blueprint:
 
 
 class Backend(ABC):
-    """Starts machines. Removing one is the same for every back end: `Machine.destroy`."""
+    """Starts, pauses, saves and restores machines. Removing one is the same for every back end: `Machine.destroy`."""
 
     isolation: ClassVar[Isolation]
+    host_kind = ""  # Hosts of one kind can load each other's memory snapshots.
 
     def __init__(self, settings: Settings, host: HostFolder, artifacts: Artifacts) -> None:
         self._settings = settings
         self._host = host
         self._artifacts = artifacts
-        self._tools = artifacts.get(tools_recipe(artifacts, settings.debian_mirror))
+        self.cache = artifacts.cache
+        recipe = tools_recipe(artifacts, settings.debian_mirror)
+        self._tools_key, self._tools = recipe.key, artifacts.get(recipe)
         self.agent = AgentCaller(self.isolation, settings.time_scale)
 
     @abstractmethod
@@ -48,11 +52,30 @@ class Backend(ABC):
         `agent_socket`, the clock is right, the random generator is fresh, and the limits are in force.
         """
 
+    @abstractmethod
+    def pause(self, machine: Machine) -> None:
+        """Stop all that runs in a machine. May be repeated."""
+
+    @abstractmethod
+    def resume(self, machine: Machine) -> None:
+        """Let a paused or restored machine run, with the right clock and a fresh random generator. May be repeated."""
+
+    @abstractmethod
+    def save(self, machine: Machine, shape: Shape, folder: Path, *, memory: bool) -> str:
+        """Write a paused machine's state into `folder`. Returns the kind of host that can load its memory."""
+
+    @abstractmethod
+    def _prepare_restore(self, blueprint: Blueprint, saved: Path, *, memory: bool) -> Callable[[Machine], None]:
+        """Like `prepare`, for what `save` wrote. Processes in memory stay frozen until `resume`."""
+
+    def restore(self, blueprint: Blueprint, fetch: Callable[[], Path], *, memory: bool) -> Machine:
+        return self._launch(lambda: self._prepare_restore(blueprint, fetch(), memory=memory))
+
     def start(self, blueprint: Blueprint) -> Machine:
         return self._launch(lambda: self.prepare(blueprint))
 
     def _launch(self, prepare: Callable[[], Callable[[Machine], None]]) -> Machine:
-        with self._artifacts.cache.holding() as folders:
+        with self.cache.holding() as folders:
             start = prepare()
             machine = self._host.new_machine()
             try:

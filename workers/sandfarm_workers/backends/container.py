@@ -14,7 +14,7 @@ from sandfarm_core.states import Isolation
 from sandfarm_workers import cgroups, linux
 from sandfarm_workers.backends import oci
 from sandfarm_workers.backends.base import Backend, Blueprint
-from sandfarm_workers.backends.disks import blank_disk, copy_disk
+from sandfarm_workers.backends.disks import DISK, blank_disk, copy_disk
 from sandfarm_workers.backends.oci import FIRST_ID, ID_COUNT, STAGE
 from sandfarm_workers.machines import Machine
 from sandfarm_workers.network.namespace import enter_container_network
@@ -30,11 +30,27 @@ class ContainerBackend(Backend):
     isolation = Isolation.CONTAINER
 
     def prepare(self, blueprint: Blueprint) -> Callable[[Machine], None]:
+        return self._prepare_with(blueprint, blank_disk(self._artifacts.cache, blueprint.shape.disk_mib))
+
+    def pause(self, machine: Machine) -> None:
+        machine.cgroup.freeze(self._host.patience_s)
+
+    def resume(self, machine: Machine) -> None:
+        machine.cgroup.thaw()
+
+    def save(self, machine: Machine, shape: Shape, folder: Path, *, memory: bool) -> str:
+        linux.in_disposable_thread(lambda: _flush_disk(machine))
+        copy_disk(machine.disk, folder / DISK)
+        return self.host_kind
+
+    def _prepare_restore(self, blueprint: Blueprint, saved: Path, *, memory: bool) -> Callable[[Machine], None]:
+        return self._prepare_with(blueprint, saved / DISK)
+
+    def _prepare_with(self, blueprint: Blueprint, disk: Path) -> Callable[[Machine], None]:
         self._host.mount_unified_cgroups()
         release = self._unpacked(self._artifacts.get(blueprint.release), shift_ids=True)
         # Its owner is no user of the container, so not even root there can change it.
         tools = self._unpacked(self._tools, shift_ids=False)
-        disk = blank_disk(self._artifacts.cache, blueprint.shape.disk_mib)
 
         def start(machine: Machine) -> None:
             self._start(machine, blueprint.shape, release, tools, disk)
@@ -106,11 +122,28 @@ def _delegate(cgroup: Path) -> None:
         os.chown(path, FIRST_ID, FIRST_ID)
 
 
-def _stage(machine: Machine, release: Path, tools: Path) -> None:
-    """Assemble the mounts in a new mount namespace. They and the loop device then end with the container."""
+def _enter_private_mounts() -> None:
     linux.unshare(linux.CLONE_NEWNS)
     linux.mount("", "/", flags=linux.MS_REC | linux.MS_PRIVATE)
     STAGE.mkdir(exist_ok=True)
+
+
+def _flush_disk(machine: Machine) -> None:
+    """Make a frozen container's image consistent. Hosts will mount copies of it, so this is not left to the guest."""
+    device = next((device for device, file in linux.loop_devices().items() if file == machine.disk), None)
+    if device is None:
+        raise HostError("its disk is no longer mounted")
+    _enter_private_mounts()
+    linux.mount(device, STAGE, "ext4")  # another view of the file system that the container has
+    try:
+        linux.sync_file_system(STAGE)
+    finally:
+        linux.unmount(STAGE)
+
+
+def _stage(machine: Machine, release: Path, tools: Path) -> None:
+    """Assemble the mounts in a new mount namespace. They and the loop device then end with the container."""
+    _enter_private_mounts()
     linux.mount("stage", STAGE, "tmpfs", options="mode=755")
     _bind(release, "lower")
     _bind(tools, "tools")

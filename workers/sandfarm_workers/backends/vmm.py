@@ -32,10 +32,13 @@ class Vmm:
         self._machine = machine
         self._release = release
         self._patience_s = patience_s
-        self._uid = _FIRST_UID + secrets.randbelow(_UID_COUNT)
         self._log = machine.folder / "vmm.log"
         self._jail = machine.folder / release.firecracker.name / machine.id / "root"
-        self._jail.mkdir(parents=True)
+        if self._jail.exists():  # It runs already, perhaps since before this worker.
+            self._uid = machine.disk.stat().st_uid
+        else:
+            self._uid = _FIRST_UID + secrets.randbelow(_UID_COUNT)
+            self._jail.mkdir(parents=True)
 
     def share(self, source: Path, name: str) -> None:
         """Make a file readable in the jail. It stays root's, and VMs share its pages."""
@@ -54,6 +57,12 @@ class Vmm:
             target.unlink()
             raise HostError(f"Firecracker's {name} is not what it should be")
         os.chown(target, 0, 0)
+
+    def discard(self, name: str) -> None:
+        (self._jail / name).unlink(missing_ok=True)
+
+    def is_paused(self) -> bool:
+        return b'"Paused"' in self.call("GET", "/")
 
     def expose_agent(self) -> None:
         self.take(VSOCK, self._machine.agent_socket, stat.S_IFSOCK)
@@ -88,14 +97,15 @@ class Vmm:
 
         linux.in_disposable_thread(start_jailer)
 
-    def call(self, method: str, path: str, **body: Any) -> None:
+    def call(self, method: str, path: str, **body: Any) -> bytes:
         connection = http.client.HTTPConnection("localhost")
         try:
             connection.sock = self._connect()
-            connection.request(method, path, json.dumps(body), {"Content-Type": "application/json"})
+            connection.request(method, path, json.dumps(body) if body else None, {"Content-Type": "application/json"})
             response = connection.getresponse()
             if response.status >= 300:
                 raise HostError(f"Firecracker refused {method} {path}: {tail(response.read(2000))}")
+            return response.read(2000)
         except (OSError, http.client.HTTPException) as error:
             raise HostError(f"Firecracker failed on {method} {path}: {error} {self.log_tail()}") from error
         finally:

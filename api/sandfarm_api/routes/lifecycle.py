@@ -1,0 +1,130 @@
+"""The operations on a sandbox between its create and its delete."""
+
+import time
+from typing import Any
+
+from marshmallow import Schema, fields
+
+from sandfarm_api import inputs
+from sandfarm_api.endpoints import Call, Routes
+from sandfarm_api.fields import count, labels, matching, seconds, text
+from sandfarm_api.routes.snapshots import SnapshotSchema
+from sandfarm_api.schemas import AcceptedSchema, SandboxSchema
+from sandfarm_core.records import Change
+from sandfarm_core.states import OperationKind
+from sandfarm_scheduler.transitions import Transition
+
+routes = Routes()
+
+MAX_FORKS = 100
+_OPENS_AN_OPERATION: dict[str, Any] = {"statuses": (202, 200), "headers": ("Prefer", "Idempotency-Key")}
+
+
+class SavingSchema(Schema):
+    memory = fields.Boolean(load_default=True, metadata={"description": "False keeps the disk only."})
+
+
+class RestoringSchema(Schema):
+    from_disk = fields.Boolean(load_default=False, metadata={"description": "Start afresh from the saved disk."})
+
+
+class NewSnapshotSchema(SavingSchema):
+    name = fields.String(
+        allow_none=True,
+        validate=matching(r"(?!snap[0-9a-f]{20}$)\w[\w.:-]{0,127}", "up to 128 letters, digits or `_.:-`, and no id"),
+    )
+
+
+class ForkingSchema(SavingSchema):
+    count = count(1, MAX_FORKS, strict=True, load_default=1)
+    labels = labels()
+    lifetime = seconds("How long each lives (as long as its parent was given, by default)", allow_none=True)
+
+
+class RollbackSchema(RestoringSchema):
+    snapshot = text(256, required=True, metadata={"description": "Its id or name."})
+
+
+class SnapshotAcceptedSchema(AcceptedSchema):
+    snapshot = fields.Nested(SnapshotSchema, allow_none=True, metadata={"description": "Null if it has failed."})
+
+
+class ForkAcceptedSchema(AcceptedSchema):
+    forks = fields.List(fields.Nested(SandboxSchema))
+
+
+def accepted(call: Call, change: Change, wait_s: float) -> tuple[Change, int]:
+    if not wait_s:
+        return change, 202
+    operation = call.farm.await_end(call.farm.store.operations, call.project, change.operation.id, wait_s)
+    sandbox = call.farm.store.sandboxes.get(call.project, change.sandbox.id)
+    return Change(sandbox, operation), 200 if operation.state.is_final else 202
+
+
+def _transition(call: Call, sandbox_id: str, kind: OperationKind, **details: Any) -> tuple[Change, int]:
+    wait_s = inputs.preferred_wait_s()
+    deadline = time.monotonic() + wait_s
+    wish = Transition(kind, disk_only=call.body.get("from_disk") or not call.body.get("memory", True), **details)
+    change = call.farm.begin_transition(call.project, sandbox_id, wish, wait_s, inputs.idempotency(call.body))
+    return accepted(call, change, wait_s and max(0.001, deadline - time.monotonic()))
+
+
+@routes.add("POST", "/sandboxes/<sandbox_id>/pause", reply=AcceptedSchema(), **_OPENS_AN_OPERATION)
+def pause_sandbox(call: Call, sandbox_id: str) -> tuple[Change, int]:
+    """Freeze a sandbox on its host"""
+    return _transition(call, sandbox_id, OperationKind.PAUSE_SANDBOX)
+
+
+@routes.add(
+    "POST", "/sandboxes/<sandbox_id>/suspend", body=SavingSchema(), reply=AcceptedSchema(), **_OPENS_AN_OPERATION
+)
+def suspend_sandbox(call: Call, sandbox_id: str) -> tuple[Change, int]:
+    """Move a sandbox to the object store
+
+    If that fails, it goes on as it was.
+    """
+    return _transition(call, sandbox_id, OperationKind.SUSPEND_SANDBOX)
+
+
+@routes.add(
+    "POST", "/sandboxes/<sandbox_id>/wake", body=RestoringSchema(), reply=AcceptedSchema(), **_OPENS_AN_OPERATION
+)
+def wake_sandbox(call: Call, sandbox_id: str) -> tuple[Change, int]:
+    """Let a paused or suspended sandbox run again"""
+    return _transition(call, sandbox_id, OperationKind.WAKE_SANDBOX)
+
+
+@routes.add(
+    "POST", "/sandboxes/<sandbox_id>/rollback", body=RollbackSchema(), reply=AcceptedSchema(), **_OPENS_AN_OPERATION
+)
+def roll_back_sandbox(call: Call, sandbox_id: str) -> tuple[Change, int]:
+    """Replace a sandbox's state with a snapshot's"""
+    return _transition(call, sandbox_id, OperationKind.ROLL_BACK_SANDBOX, snapshot=call.body["snapshot"])
+
+
+@routes.add(
+    "POST",
+    "/sandboxes/<sandbox_id>/snapshots",
+    body=NewSnapshotSchema(),
+    reply=SnapshotAcceptedSchema(),
+    **_OPENS_AN_OPERATION,
+)
+def snapshot_sandbox(call: Call, sandbox_id: str) -> tuple[dict[str, Any], int]:
+    """Take a snapshot"""
+    change, status = _transition(call, sandbox_id, OperationKind.SNAPSHOT_SANDBOX, name=call.body.get("name"))
+    (snapshot,) = call.farm.store.snapshots.get_many([change.operation.snapshot_id or ""])
+    return {"sandbox": change.sandbox, "operation": change.operation, "snapshot": snapshot}, status
+
+
+@routes.add(
+    "POST", "/sandboxes/<sandbox_id>/fork", body=ForkingSchema(), reply=ForkAcceptedSchema(), **_OPENS_AN_OPERATION
+)
+def fork_sandbox(call: Call, sandbox_id: str) -> tuple[dict[str, Any], int]:
+    """Make copies of a sandbox
+
+    The operation ends once the sandbox is saved. Each fork then starts with an operation of its own.
+    """
+    details = {"count": call.body["count"], "labels": call.body.get("labels"), "lifetime_s": call.body.get("lifetime")}
+    change, status = _transition(call, sandbox_id, OperationKind.FORK_SANDBOX, **details)
+    forks = list(filter(None, call.farm.store.sandboxes.get_many(change.operation.fork_ids)))
+    return {"sandbox": change.sandbox, "operation": change.operation, "forks": forks}, status
