@@ -19,8 +19,11 @@ from sandfarm.errors import (
     Unavailable,
 )
 from sandfarm.evaluation_models import Evaluation, ProblemSet, SampleResult
+from sandfarm.file_models import FileChange, Transfer
 from sandfarm.job_models import Artifact, Artifacts, Job, JobFile, JobResult
+from sandfarm.metrics import Usage
 from sandfarm.models import CommandResult, Event, FileEntry, Operation, Output, Phase, Process, SandboxInfo, Snapshot
+from sandfarm.port_calls import Port, PortAccess
 from sandfarm.sandbox import Sandbox
 
 if TYPE_CHECKING:
@@ -39,6 +42,7 @@ __all__ = [
     "Evaluation",
     "EvaluationIncomplete",
     "Event",
+    "FileChange",
     "FileEntry",
     "InvalidRequest",
     "Job",
@@ -49,6 +53,8 @@ __all__ = [
     "OperationFailed",
     "Output",
     "Phase",
+    "Port",
+    "PortAccess",
     "ProblemSet",
     "Process",
     "SampleResult",
@@ -57,7 +63,9 @@ __all__ = [
     "SandboxInfo",
     "SandfarmError",
     "Snapshot",
+    "Transfer",
     "Unavailable",
+    "Usage",
 ]
 
 

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any, Self, Unpack
 
-from sandfarm import calls, lifecycle_calls
+from sandfarm import calls, command_calls, lifecycle_calls
 from sandfarm.command import Command
 from sandfarm.errors import SandfarmError
 from sandfarm.files import Files
@@ -99,11 +99,21 @@ class Sandbox(SandboxHandle):
         """Start a command and return at once."""
         return self._start(command, stdin, keep_stdin_open, options, inline=False)
 
-    def attach(self, session_id: str, *, stdout_offset: int = 0, stderr_offset: int = 0) -> Command:
-        """Follow a command again, from the given byte of each stream."""
-        session = Session(stdout_offset, stderr_offset)
+    def attach(
+        self, session_id: str, *, stdout_offset: int = 0, stderr_offset: int = 0, passive: bool = False
+    ) -> Command:
+        """Follow a command again, from the given byte of each stream. A `passive` reader never slows it down."""
+        session = Session(stdout_offset, stderr_offset, passive)
         session.begin(self._transport.send(calls.renew_token(self.id, session_id)))
         return Command(self._transport, self.id, session)
+
+    def process(self, session_id: str) -> Process:
+        """Describe a command, which may have ended."""
+        return self._transport.send(command_calls.get_process(self.id, session_id))
+
+    def signal(self, session_id: str, number: int | str) -> None:
+        """Signal a command without attaching to it. SIGKILL ends its whole process tree."""
+        self._transport.send(command_calls.signal_process(self.id, session_id, number))
 
     def processes(self) -> list[Process]:
         return list(self._transport.pages(calls.list_processes(self.id)))

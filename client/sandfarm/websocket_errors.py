@@ -18,4 +18,4 @@ def translating_websocket_errors() -> Iterator[None]:
     except InvalidStatus as refusal:
         raise error_of(refusal.response.status_code, bytes(refusal.response.body or b"")) from None
     except (OSError, EOFError, WebSocketException) as error:
-        raise unavailable(f"the command's stream broke off: {error!r}") from error
+        raise unavailable(f"the stream broke off: {error!r}") from error

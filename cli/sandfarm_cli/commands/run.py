@@ -2,11 +2,12 @@ import signal
 import threading
 import time
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from sandfarm_cli.commands import options
+from sandfarm_cli.commands.network import POLICY_HELP, parse_policy_option
 from sandfarm_cli.output import say
 
 if TYPE_CHECKING:
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
 def run(
     words: options.Words,
     template: options.Template = "base",
+    image: options.Image = None,
+    snapshot: options.Snapshot = None,
     timeout: options.Timeout = None,
     env: options.Env = None,
     user: options.User = None,
@@ -24,6 +27,7 @@ def run(
     memory_mib: options.Memory = None,
     disk_mib: options.Disk = None,
     isolation: options.Isolation = None,
+    policy: Annotated[str | None, typer.Option("--network", metavar="POLICY", help=POLICY_HELP)] = None,
 ) -> None:
     """Run one command in a fresh sandbox.
 
@@ -35,7 +39,15 @@ def run(
     variables = options.pairs(env)
     with farm_faults_as_exit_code(), options.connect() as client:
         sandbox = client.create(
-            template, wait=False, cpus=cpus, memory_mib=memory_mib, disk_mib=disk_mib, isolation=isolation
+            template,
+            wait=False,
+            image=image,
+            snapshot=snapshot,
+            cpus=cpus,
+            memory_mib=memory_mib,
+            disk_mib=disk_mib,
+            isolation=isolation,
+            network=parse_policy_option(policy),
         )
         try:
             wait_aloud(client, sandbox)

@@ -3,6 +3,7 @@ from typing import Annotated
 import typer
 
 from sandfarm_cli.commands import files, lifecycle, network, options, ports, terminal
+from sandfarm_cli.commands.network import POLICY_HELP, parse_policy_option
 from sandfarm_cli.commands.options import SandboxId, connect, pairs
 from sandfarm_cli.commands.run import wait_aloud
 from sandfarm_cli.output import JsonFlag, print_json, print_record, print_table
@@ -20,6 +21,7 @@ def create(
     memory_mib: options.Memory = None,
     disk_mib: options.Disk = None,
     isolation: options.Isolation = None,
+    policy: Annotated[str | None, typer.Option("--network", metavar="POLICY", help=POLICY_HELP)] = None,
     env: options.Env = None,
     label: options.Labels = None,
     lifetime: Annotated[float | None, typer.Option(help="Seconds to live (300 by default).")] = None,
@@ -37,6 +39,7 @@ def create(
         memory_mib=memory_mib,
         disk_mib=disk_mib,
         isolation=isolation,
+        network=parse_policy_option(policy),
         env=pairs(env),
         labels=pairs(label),
         lifetime=lifetime,

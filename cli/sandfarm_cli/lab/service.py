@@ -52,7 +52,9 @@ def serve(settings: Settings) -> None:
             file_server = _start(qemu.virtiofsd_argv(Path(settings.object_store)), folder, cleanup)
             while not (folder / qemu.FILES_SOCKET).exists() and file_server.poll() is None:
                 time.sleep(0.02)
-        _start(qemu.qemu_argv(split_address(settings.gateway_listen), services, shares_objects), folder, cleanup).wait()
+        has_way_out = bool(settings.egress_resolvers or settings.egress_proxy)
+        argv = qemu.qemu_argv(split_address(settings.gateway_listen), services, shares_objects, has_way_out)
+        _start(argv, folder, cleanup).wait()
     raise HostError("the lab stopped; its console is above")
 
 

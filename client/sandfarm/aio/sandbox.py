@@ -5,7 +5,7 @@ from contextlib import AsyncExitStack
 from dataclasses import replace
 from typing import Any, Self, Unpack
 
-from sandfarm import calls, lifecycle_calls
+from sandfarm import calls, command_calls, lifecycle_calls
 from sandfarm.aio.command import AsyncCommand
 from sandfarm.aio.files import AsyncFiles
 from sandfarm.aio.metrics import AsyncMetrics
@@ -70,10 +70,18 @@ class AsyncSandbox(SandboxHandle):
     ) -> AsyncCommand:
         return await self._start(command, stdin, keep_stdin_open, options, inline=False)
 
-    async def attach(self, session_id: str, *, stdout_offset: int = 0, stderr_offset: int = 0) -> AsyncCommand:
-        session = Session(stdout_offset, stderr_offset)
+    async def attach(
+        self, session_id: str, *, stdout_offset: int = 0, stderr_offset: int = 0, passive: bool = False
+    ) -> AsyncCommand:
+        session = Session(stdout_offset, stderr_offset, passive)
         session.begin(await self._transport.send(calls.renew_token(self.id, session_id)))
         return AsyncCommand(self._transport, self.id, session)
+
+    async def process(self, session_id: str) -> Process:
+        return await self._transport.send(command_calls.get_process(self.id, session_id))
+
+    async def signal(self, session_id: str, number: int | str) -> None:
+        await self._transport.send(command_calls.signal_process(self.id, session_id, number))
 
     async def processes(self) -> list[Process]:
         return [process async for process in self._transport.pages(calls.list_processes(self.id))]
