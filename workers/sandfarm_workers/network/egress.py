@@ -1,27 +1,268 @@
-"""Connects this host's machines to the egress proxy."""
+"""Keeps the egress proxy in step with the policies and secrets in Redis.
 
+A machine whose policy is `none` costs nothing here, and the proxy starts only when one has another.
+"""
+
+import socket
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+
+import structlog
+from redis import RedisError
+
+from sandfarm_core.egress.audit import Entry
+from sandfarm_core.egress.policy import decode_policy
+from sandfarm_core.errors import HostError, SandfarmError
+from sandfarm_core.sealing import Sealer
 from sandfarm_core.settings import Settings
+from sandfarm_core.states import SandboxState
 from sandfarm_core.store import Store
+from sandfarm_core.store.egress import NetworkLog, Nudge, Nudges, Secrets, certificate_authority
+from sandfarm_guest.protocol import ProtocolError
+from sandfarm_workers import linux
 from sandfarm_workers.agent import AgentCaller
-from sandfarm_workers.machines import HostFolder, Machine
+from sandfarm_workers.machines import HostFolder, Machine, Tenant
+from sandfarm_workers.network import surroundings
+from sandfarm_workers.network.namespace import listen_at_edge
+from sandfarm_workers.network.proxy import certificates
+from sandfarm_workers.network.proxy.control import Collect, Enforce, Poll, Release, Start, Surroundings
+from sandfarm_workers.network.proxy_process import ProxyProcess
+
+log = structlog.get_logger()
+
+_SURROUNDINGS_FRESH_S = 30
+_NUDGE_REMEMBERED_S = 3600
+_TRUST_WITHIN_S = 3
+_FAILURES = (SandfarmError, OSError)
+
+
+@dataclass
+class _Link:
+    """A claimed machine, and what the proxy has been told about it."""
+
+    machine: Machine
+    tenant: Tenant
+    lock: threading.Lock = field(default_factory=threading.Lock)  # held from reading Redis to the proxy's reply
+    proxy: ProxyProcess | None = None  # the one that holds its sockets
+    enforced: Enforce | None = None
+    has_trust: bool = False  # or is being given it
+    is_running: bool = False
+    is_closed: bool = False
+    problem: str = ""
 
 
 class Egress:
     def __init__(self, settings: Settings, host: HostFolder, store: Store, agent: AgentCaller) -> None:
+        surroundings.check_settings(settings)
+        if settings.secrets_key:
+            Sealer(settings.secrets_key)
         self._settings = settings
+        self._host = host
+        self._store = store
+        self._agent = agent
+        self._nudges = Nudges(store.database)
+        self._links: dict[str, _Link] = {}
+        self._nudged_at: dict[str, float] = {}  # by sandbox
+        self._proxy: ProxyProcess | None = None
+        self._proxy_lock = threading.Lock()
+        self._roots = ""  # what guests must trust
+        self._surroundings: tuple[Surroundings, float] | None = None
+        self._stopping = threading.Event()
+        self._answering = ThreadPoolExecutor(16, "egress")
+        self._trusting = ThreadPoolExecutor(4, "trust")  # apart, since guests can hold these up
 
     def start(self, adopted: list[Machine]) -> None:
         """Called once Redis is reachable, with the claimed machines that an earlier worker left."""
+        self._host_id = self._settings.host_id or (self._host.root / "id").read_text()
+        self._links |= {machine.id: _Link(machine, machine.tenant) for machine in adopted if machine.tenant}
+        threading.Thread(target=self._follow_nudges, name="nudges", daemon=True).start()
 
     def open(self, machine: Machine) -> dict[str, object]:
         """Put a machine's tenant's policy in force. Returns fields for the agent's `claim`."""
-        return {}
+        assert machine.tenant
+        # A nudge either finds the link, or was noted before this looks for it.
+        link = self._links[machine.id] = _Link(machine, machine.tenant)
+        if decode_policy(machine.tenant.network).connected or machine.tenant.sandbox_id in self._nudged_at:
+            self._update(link)
+        link.has_trust = link.enforced is not None
+        return {"roots": self._roots} if link.has_trust else {}
+
+    def catch_up(self, machine: Machine) -> None:
+        """For a machine that runs again: a policy may have come while its agent could not be given the authority."""
+        if link := self._links.get(machine.id):
+            self._give_trust(link)
 
     def close(self, machine: Machine) -> None:
         """Let go of a machine that is about to be destroyed. May be repeated."""
+        if link := self._links.pop(machine.id, None):
+            with link.lock:
+                link.is_closed = True
+                self._release(link)
 
     def look_after(self) -> None:
-        """Called every second."""
+        """Called every second. It makes up for lost nudges, and for a restart of the worker or the proxy."""
+        links = list(self._links.values())
+        for link, record in zip(
+            links, self._store.sandboxes.get_many([link.tenant.sandbox_id for link in links]), strict=True
+        ):
+            policy = decode_policy(record.network if record else link.tenant.network)
+            link.is_running = record is not None and record.state is SandboxState.RUNNING
+            is_enforced = link.enforced and link.enforced.policy == policy and link.proxy and link.proxy.is_alive()
+            if not link.machine.folder.exists():  # It was removed while it was being opened.
+                self.close(link.machine)
+            elif (policy.connected or link.enforced) and (policy.secrets or not is_enforced):
+                with suppress(*_FAILURES):
+                    self._update(link)
+            if link.is_running and link.enforced and not link.has_trust:
+                link.has_trust = True
+                self._trusting.submit(self._send_trust, link)
+        for sandbox_id, nudged_at in list(self._nudged_at.items()):
+            if time.monotonic() > nudged_at + _NUDGE_REMEMBERED_S:
+                self._nudged_at.pop(sandbox_id, None)
+        if (proxy := self._proxy) and proxy.is_alive():
+            for link in filter(None, map(self._links.get, proxy.ask(Poll()).have_entries)):
+                self._collect(link)
+            self._describe_surroundings(proxy)
 
     def stop(self) -> None:
-        """The worker is ending. Its machines live on."""
+        """The worker is ending. Its machines live on, with no way out until the next worker starts."""
+        self._stopping.set()
+        for link in list(self._links.values()):
+            self.close(link.machine)
+        with self._proxy_lock:
+            if self._proxy:
+                self._proxy.stop()
+
+    def _follow_nudges(self) -> None:
+        while not self._stopping.is_set():
+            try:
+                if nudge := self._nudges.next(self._host_id):
+                    self._answering.submit(self._answer, nudge)
+            except RedisError:
+                self._stopping.wait(1)
+            except Exception:
+                if not self._stopping.is_set():
+                    log.exception("a nudge could not be read")
+
+    def _answer(self, nudge: Nudge) -> None:
+        if nudge.sandbox_id and not nudge.only_log:
+            self._nudged_at[nudge.sandbox_id] = time.monotonic()
+        problems = []
+        for link in list(self._links.values()):
+            if link.tenant.project != nudge.project or nudge.sandbox_id not in (None, link.tenant.sandbox_id):
+                continue
+            try:
+                if nudge.only_log:
+                    self._collect(link)
+                elif nudge.sandbox_id or link.enforced or link.lock.locked():
+                    self._update(link)
+                    if nudge.sandbox_id and link.is_running:
+                        self._give_trust(link)
+            except (*_FAILURES, RedisError) as error:
+                problems.append(str(error))
+        self._nudges.answer(nudge, "; ".join(dict.fromkeys(problems)))
+
+    def _update(self, link: _Link) -> None:
+        """Read the policy and its secrets anew, and return once they are in force."""
+        with link.lock:
+            try:
+                if not link.is_closed:
+                    self._enforce(link)
+            except _FAILURES as error:
+                self._release(link)  # Nothing gets out, rather than what an older policy allowed.
+                if link.problem != str(error):
+                    log.warning("a policy is not in force", sandbox_id=link.tenant.sandbox_id, error=str(error))
+                link.problem = str(error)
+                raise
+            link.problem = ""
+
+    def _enforce(self, link: _Link) -> None:
+        (record,) = self._store.sandboxes.get_many([link.tenant.sandbox_id])  # Jobs and builds have none.
+        policy = decode_policy(record.network if record else link.tenant.network)
+        link.is_running = record is not None and record.state is SandboxState.RUNNING
+        if not policy.connected:
+            return self._release(link)
+        sealer, secrets = Sealer(self._settings.secrets_key), Secrets(self._store.database, link.tenant.project)
+        opened, unreadable = secrets.open(sealer, policy.secrets, self._host_id) if policy.secrets else ([], [])
+        if unreadable:
+            raise HostError(f"secret {unreadable[0]!r} was stored with another SANDFARM_SECRETS_KEY than this host's")
+        wanted, proxy = Enforce(link.machine.id, policy, opened), self._running_proxy(sealer)
+        if link.proxy is not proxy:
+            with ExitStack() as cleanup:  # The proxy has the only copies, so its end leaves nothing listening.
+                sockets: list[socket.socket] = []
+                pin = link.machine.network_namespace
+                linux.in_disposable_thread(lambda: sockets.extend(listen_at_edge(pin, cleanup)))
+                proxy.ask(wanted, sockets)
+        elif wanted != link.enforced:
+            proxy.ask(wanted)
+        link.proxy, link.enforced = proxy, wanted
+        return None
+
+    def _release(self, link: _Link) -> None:
+        proxy, link.proxy, link.enforced = link.proxy, None, None
+        if proxy and proxy.is_alive():
+            with suppress(HostError, RedisError):  # A proxy that failed is gone, and its sockets with it.
+                self._keep(link, proxy.ask(Release(link.machine.id)).entries)
+
+    def _collect(self, link: _Link) -> None:
+        with link.lock:
+            if link.proxy and link.proxy.is_alive():
+                self._keep(link, link.proxy.ask(Collect(link.machine.id)).entries)
+
+    def _keep(self, link: _Link, entries: list[Entry]) -> None:
+        if entries:
+            kept_s = self._settings.max_lifetime_s + self._settings.retention_s
+            NetworkLog(self._store.database, link.tenant.project, link.tenant.sandbox_id).append(entries, kept_s)
+
+    def _give_trust(self, link: _Link) -> None:
+        if link.enforced:
+            link.has_trust = True
+            self._send_trust(link)
+
+    def _send_trust(self, link: _Link) -> None:
+        """The guest's failure harms only the guest, and the policy is in force all the same."""
+        try:
+            self._agent.tell(link.machine, "trust", within_s=_TRUST_WITHIN_S, roots=self._roots)
+        except HostError:  # It may have been paused just now.
+            link.has_trust = False
+        except (SandfarmError, ProtocolError) as error:
+            log.warning("an agent refused the authority", sandbox_id=link.tenant.sandbox_id, error=str(error))
+
+    def _running_proxy(self, sealer: Sealer) -> ProxyProcess:
+        with self._proxy_lock:
+            if self._stopping.is_set():
+                raise HostError("the worker is stopping")
+            if self._proxy and not self._proxy.is_alive():
+                log.warning("the egress proxy ended; starting it again")
+                self._proxy.stop()
+                self._proxy = None
+            if self._proxy is None:
+                self._proxy = self._start_proxy(sealer)
+            return self._proxy
+
+    def _start_proxy(self, sealer: Sealer) -> ProxyProcess:
+        settings, root = self._settings, self._host.root / "proxy"
+        root.mkdir(exist_ok=True)
+        authority = certificate_authority(self._store.database, sealer, certificates.generate_authority)
+        extra_roots = surroundings.extra_roots(settings)
+        self._roots = certificates.public_part(authority) + extra_roots
+        self._surroundings = None
+        start = Start(authority, extra_roots, settings.egress_max_connections, settings.time_scale, str(root))
+        proxy = ProxyProcess(start)
+        try:
+            self._describe_surroundings(proxy)
+        except BaseException:
+            proxy.stop()
+            raise
+        return proxy
+
+    def _describe_surroundings(self, proxy: ProxyProcess) -> None:
+        told, fresh_until = self._surroundings or (None, 0)
+        if time.monotonic() >= fresh_until:
+            present = surroundings.read_surroundings(self._settings, [host.gateway for host in self._store.hosts.all()])
+            if present != told:
+                proxy.ask(present)
+            self._surroundings = present, time.monotonic() + _SURROUNDINGS_FRESH_S

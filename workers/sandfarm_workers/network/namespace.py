@@ -2,14 +2,17 @@
 
     sandbox: eth0 ── tap (microVM) or veth (container) ── uplink: its edge namespace on the host
 
-The edge has no other interface, and drops whatever arrives. The addresses are from a block that is reserved
-for documentation, so they hide no real host. These functions change the calling thread's namespace: call them
-through `in_disposable_thread`.
+The edge has no other interface, and drops whatever arrives, until `listen_at_edge` diverts TCP and DNS to a pair
+of sockets. The addresses are from a block that is reserved for documentation, so they hide no real host. These
+functions change the calling thread's namespace: call them through `in_disposable_thread`.
 """
 
 import os
+import socket
+from contextlib import ExitStack
 from pathlib import Path
 
+from sandfarm_core.errors import HostError
 from sandfarm_workers import linux
 from sandfarm_workers.programs import run
 
@@ -24,6 +27,30 @@ table inet sandfarm {
     chain forward { type filter hook forward priority filter; policy drop; }
 }
 """
+_PROXY_PORT, _DNS_PORT, _DIVERTED = 3129, 53, 1
+# TPROXY keeps no state, so a guest cannot fill the host's connection table as it could with NAT. It matches only
+# while a socket listens: without the proxy, all is dropped.
+_DIVERT = f"""
+table inet sandfarm
+delete table inet sandfarm
+table inet sandfarm {{
+    chain prerouting {{
+        type filter hook prerouting priority mangle; policy drop;
+        meta nfproto != ipv4 drop
+        ip saddr != {GUEST} drop
+        udp dport {_DNS_PORT} tproxy ip to {GATEWAY}:{_DNS_PORT} meta mark set {_DIVERTED} accept
+        ip daddr {GATEWAY} drop
+        meta l4proto tcp tproxy ip to {GATEWAY}:{_PROXY_PORT} meta mark set {_DIVERTED} accept
+    }}
+    chain input {{ type filter hook input priority filter; policy drop; meta mark {_DIVERTED} accept; }}
+    chain forward {{ type filter hook forward priority filter; policy drop; }}
+}}
+""".encode()
+_DELIVER_DIVERTED = [
+    "link set lo up",
+    "route replace local default dev lo table 100",
+    f"rule add priority 100 fwmark {_DIVERTED} table 100",
+]
 # Commands for `ip`, on the sandbox's side.
 GUEST_SETUP = [
     "link set lo up",
@@ -52,11 +79,33 @@ def enter_container_network(pin: Path) -> None:
     Path("/proc/sys/net/ipv4/ip_unprivileged_port_start").write_text("0")
 
 
+def listen_at_edge(pin: Path, cleanup: ExitStack) -> list[socket.socket]:
+    """Enter an edge namespace, and return a socket for all of the guest's TCP and one for its DNS. Repeatable."""
+    with pin.open() as edge:
+        linux.setns(edge.fileno())
+    try:
+        _ip(_DELIVER_DIVERTED)
+    except HostError as error:
+        if "File exists" not in str(error):  # the rule, from an earlier call
+            raise
+    run("nft", "-f", "-", input=_DIVERT)
+    sockets = []
+    for kind, port in ((socket.SOCK_STREAM, _PROXY_PORT), (socket.SOCK_DGRAM, _DNS_PORT)):
+        sockets.append(each := cleanup.enter_context(socket.socket(socket.AF_INET, kind)))
+        each.setsockopt(socket.IPPROTO_IP, socket.IP_TRANSPARENT, 1)
+        each.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        each.bind((GATEWAY, port))
+    sockets[0].listen(256)
+    return sockets
+
+
 def _enter_edge(pin: Path, add_uplink: str) -> None:
     linux.unshare(linux.CLONE_NEWNET)
     pin.touch()
     linux.mount(_OWN_NAMESPACE, pin, flags=linux.MS_BIND)
     run("nft", "-f", "-", input=_DROP_ALL)
+    # The firewall does not see ARP, whose forged senders would fill the neighbour table that all namespaces share.
+    Path("/proc/sys/net/ipv4/conf/all/rp_filter").write_text("1")
     address = f"address add {GATEWAY}/{PREFIX_LENGTH} dev {UPLINK}"
     _ip([add_uplink, address, f"link set {UPLINK} address {GATEWAY_MAC} up"])
 

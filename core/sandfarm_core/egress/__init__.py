@@ -1,0 +1,1 @@
+"""What the API and the hosts share about network policies and secrets."""

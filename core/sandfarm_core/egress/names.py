@@ -1,0 +1,43 @@
+"""Host names and URL paths, read so that the proxy and a server cannot take them for different things."""
+
+import re
+from urllib.parse import unquote
+
+_LABEL = r"[a-z0-9_](?:[a-z0-9_-]{0,61}[a-z0-9_])?"
+_NAME = re.compile(rf"{_LABEL}(?:\.{_LABEL})+")
+_NUMBER = re.compile(r"[0-9]+|0x[0-9a-f]*")  # Resolvers read `127.1` and `0x7f.0x1` as addresses.
+_MAX_DECODINGS = 3
+
+
+def domain_name(text: str) -> str | None:
+    """The lowercase form of an ASCII name of two labels or more, or None if it is not one."""
+    name = text.lower().removesuffix(".")
+    is_name = text.isascii() and len(name) <= 253 and _NAME.fullmatch(name)
+    return name if is_name and not _NUMBER.fullmatch(name.rpartition(".")[2]) else None
+
+
+def is_plain_path(path: str) -> bool:
+    """Whether no server would leave a folder for it, however it decodes the path."""
+    return _loose_segments(path) is not None
+
+
+def is_surely_under(path: str, prefix: str) -> bool:
+    """For allowing. A prefix ends at a slash: `/v1` covers `/v1` and `/v1/a`, but not `/v10`."""
+    return is_plain_path(path) and (path == prefix or path.startswith(prefix.removesuffix("/") + "/"))
+
+
+def may_be_under(path: str, prefix: str) -> bool:
+    """For denying: whether any server might read the path as one under the prefix."""
+    segments, wanted = _loose_segments(path), _loose_segments(prefix) or []
+    return segments is None or segments[: len(wanted)] == wanted
+
+
+def _loose_segments(path: str) -> list[str] | None:
+    for _ in range(_MAX_DECODINGS):
+        path = unquote(path)
+    if unquote(path) != path or re.search(r"[\x00-\x1f\ufffd]|%u", path, re.IGNORECASE):
+        return None
+    segments = [re.split(r"[;?#]", segment)[0].strip() for segment in re.split(r"[/\\]", path.lower())]
+    if any(segment and not segment.strip(". ") for segment in segments):
+        return None
+    return [segment.rstrip(".") for segment in segments if segment]

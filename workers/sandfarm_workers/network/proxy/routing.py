@@ -1,0 +1,63 @@
+"""Decides how a guest's connection is handled: relayed unread, inspected, or refused."""
+
+from ipaddress import IPv4Address
+
+from sandfarm_core.egress.names import domain_name
+from sandfarm_core.egress.policy import Mode
+from sandfarm_workers.network.proxy.connection import Connection
+from sandfarm_workers.network.proxy.guest_dns import STAND_INS
+from sandfarm_workers.network.proxy.http import HttpRelay
+from sandfarm_workers.network.proxy.outside import Unreachable
+from sandfarm_workers.network.proxy.rules import Refused, Target
+from sandfarm_workers.network.proxy.sniffing import sniff
+from sandfarm_workers.network.proxy.streams import TlsStream, copy, together
+
+_FIRST_BYTES_S = 10
+
+
+async def route(connection: Connection, chosen: IPv4Address) -> None:
+    """`chosen` is the address to which the guest connected. It is dialed only if a CIDR allows it."""
+    is_forgotten = connection.target.host == chosen and chosen in STAND_INS
+    if not is_forgotten and connection.guest.rules.relays_unread(connection.target, "tcp"):
+        return await _relay_unread(connection, "tcp")  # at once, as the server may be the one to speak first
+    try:
+        async with connection.timeout(_FIRST_BYTES_S):
+            connection.protocol, server_name = await sniff(connection.inward)
+    except OSError:  # It is silent or gone, and is logged as what it would need.
+        server_name = None
+    if connection.protocol == "http":
+        return await HttpRelay(connection, connection.inward, None).run()
+    if connection.protocol == "tls":
+        return await _route_tls(connection, server_name, chosen)
+    if is_forgotten:
+        raise Refused("the address is from an old DNS answer; look the name up again")
+    return await _relay_unread(connection, "tcp")
+
+
+async def _route_tls(connection: Connection, server_name: str | None, chosen: IPv4Address) -> None:
+    name = domain_name(server_name or "")
+    if name is None and chosen in STAND_INS:
+        raise Refused("TLS to a name needs that name as its SNI")
+    target = connection.target = Target(name or chosen, connection.target.port)
+    if connection.guest.rules.relays_unread(target, "passthrough", "tcp"):
+        return await _relay_unread(connection, "passthrough", "tcp")
+    stream = TlsStream(connection.inward, connection.commons.issuer.context(target.host))
+    try:
+        async with connection.timeout(_FIRST_BYTES_S):
+            await stream.shake_hands()
+    except OSError:
+        connection.guest.rules.check_destination(target)
+        raise Unreachable("the guest broke off TLS; it may not trust the farm's authority, or pin another") from None
+    connection.protocol = "https"
+    relay = HttpRelay(connection, stream, target)
+    await relay.run()
+    if relay.is_unused:  # A refusal belongs in the log even if no request came to be refused.
+        connection.guest.rules.check_destination(target)
+    return None
+
+
+async def _relay_unread(connection: Connection, *modes: Mode) -> None:
+    rule = connection.permit(lambda rules: rules.check_unread(connection.target, *modes))
+    origin = await connection.dial()
+    connection.log("allowed", rule=rule)
+    await together(copy(connection.inward, origin.stream), copy(origin.stream, connection.inward))
