@@ -14,6 +14,7 @@ from sandfarm_core.egress.secrets import Binding, StoredSecret
 from sandfarm_core.errors import RequestError, SetupError, invalid, not_found
 from sandfarm_core.records import Sandbox, Task
 from sandfarm_core.sealing import Sealer
+from sandfarm_core.states import SandboxState
 from sandfarm_core.store import Store
 from sandfarm_core.store.egress import NetworkLog, Nudges, Secrets, set_network
 
@@ -42,14 +43,14 @@ def replace_policy(farm: "Farm", project: str, sandbox_id: str, given: Any) -> P
     if policy.connected:
         _sealer(farm)
     sandbox = set_network(farm.store.database, project, sandbox_id, policy.encode())
-    if sandbox.host and sandbox.state != "suspended":  # Otherwise its next host will read the record.
+    if sandbox.host and sandbox.state is not SandboxState.SUSPENDED:  # Otherwise its next host will read the record.
         _confirm(farm, {sandbox.host}, project, sandbox.id, "the policy is stored")
     return policy
 
 
 def read_log(farm: "Farm", owner: Sandbox | Task, limit: int, cursor: str | None) -> tuple[list[Entry], str | None]:
     """The first page has all that happened before this call, if the host answers."""
-    if cursor is None and owner.host and owner.ended_at is None and owner.state != "suspended":
+    if cursor is None and owner.host and owner.ended_at is None and owner.state is not SandboxState.SUSPENDED:
         Nudges(farm.store.database).ask({owner.host}, _FLUSH_S, owner.project, owner.id, only_log=True)
     return NetworkLog(farm.store.database, owner.project, owner.id).page(limit, cursor)
 

@@ -33,8 +33,9 @@ _SUDO, _APT = "/etc/sudoers.d/sandfarm-roots", "/etc/apt/apt.conf.d/00sandfarm-r
 
 def install_trust(request: Message) -> dict[str, str]:
     """Returns variables for every command. The sandbox's own take precedence."""
-    roots: str = request.get("roots", "")
-    if _read(_ROOTS) != roots:
+    present = _read(_ROOTS)
+    roots: str = request.get("roots") or present  # A claim without any may have been overtaken by a new policy.
+    if roots != present:
         remove_trust()
         with suppress(OSError):  # A full disk must not keep the sandbox from starting.
             _install(roots)

@@ -54,6 +54,7 @@ if [ "$SANDFARM_OBJECT_STORE" = {SHARED_OBJECTS} ]; then
     mkdir {SHARED_OBJECTS} && mount -t virtiofs objects {SHARED_OBJECTS} || busybox poweroff -f
 fi
 while :; do (stty raw -echo; cat | sh) < /dev/ttyS1 > /dev/ttyS1 2>&1; done &
+python3 -m sandfarm_cli.lab.clock
 while python3 -m sandfarm_cli serve worker || [ $? -gt 128 ]; do sleep 1; done
 busybox poweroff -f
 """

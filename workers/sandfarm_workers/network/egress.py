@@ -6,7 +6,7 @@ A machine whose policy is `none` costs nothing here, and the proxy starts only w
 import socket
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 
@@ -48,8 +48,9 @@ class _Link:
     lock: threading.Lock = field(default_factory=threading.Lock)  # held from reading Redis to the proxy's reply
     proxy: ProxyProcess | None = None  # the one that holds its sockets
     enforced: Enforce | None = None
-    has_trust: bool = False  # or is being given it
-    is_running: bool = False
+    has_trust: bool = False
+    giving_trust: Future[None] | None = None
+    is_awake: bool = False  # so its agent answers
     is_closed: bool = False
     problem: str = ""
 
@@ -87,8 +88,10 @@ class Egress:
         link = self._links[machine.id] = _Link(machine, machine.tenant)
         if decode_policy(machine.tenant.network).connected or machine.tenant.sandbox_id in self._nudged_at:
             self._update(link)
-        link.has_trust = link.enforced is not None
-        return {"roots": self._roots} if link.has_trust else {}
+        if link.enforced is None:
+            return {}
+        link.has_trust = True
+        return {"roots": self._roots}
 
     def catch_up(self, machine: Machine) -> None:
         """For a machine that runs again: a policy may have come while its agent could not be given the authority."""
@@ -109,16 +112,15 @@ class Egress:
             links, self._store.sandboxes.get_many([link.tenant.sandbox_id for link in links]), strict=True
         ):
             policy = decode_policy(record.network if record else link.tenant.network)
-            link.is_running = record is not None and record.state is SandboxState.RUNNING
             is_enforced = link.enforced and link.enforced.policy == policy and link.proxy and link.proxy.is_alive()
             if not link.machine.folder.exists():  # It was removed while it was being opened.
                 self.close(link.machine)
             elif (policy.connected or link.enforced) and (policy.secrets or not is_enforced):
                 with suppress(*_FAILURES):
                     self._update(link)
-            if link.is_running and link.enforced and not link.has_trust:
-                link.has_trust = True
-                self._trusting.submit(self._send_trust, link)
+            lacks_trust = link.enforced and not link.has_trust and record and record.state is SandboxState.RUNNING
+            if lacks_trust and (link.giving_trust is None or link.giving_trust.done()):
+                link.giving_trust = self._trusting.submit(self._give_trust, link)
         for sandbox_id, nudged_at in list(self._nudged_at.items()):
             if time.monotonic() > nudged_at + _NUDGE_REMEMBERED_S:
                 self._nudged_at.pop(sandbox_id, None)
@@ -159,7 +161,7 @@ class Egress:
                     self._collect(link)
                 elif nudge.sandbox_id or link.enforced or link.lock.locked():
                     self._update(link)
-                    if nudge.sandbox_id and link.is_running:
+                    if nudge.sandbox_id and link.is_awake:
                         self._give_trust(link)
             except (*_FAILURES, RedisError) as error:
                 problems.append(str(error))
@@ -182,7 +184,7 @@ class Egress:
     def _enforce(self, link: _Link) -> None:
         (record,) = self._store.sandboxes.get_many([link.tenant.sandbox_id])  # Jobs and builds have none.
         policy = decode_policy(record.network if record else link.tenant.network)
-        link.is_running = record is not None and record.state is SandboxState.RUNNING
+        link.is_awake = record is not None and record.state in (SandboxState.STARTING, SandboxState.RUNNING)
         if not policy.connected:
             return self._release(link)
         sealer, secrets = Sealer(self._settings.secrets_key), Secrets(self._store.database, link.tenant.project)
@@ -218,18 +220,16 @@ class Egress:
             NetworkLog(self._store.database, link.tenant.project, link.tenant.sandbox_id).append(entries, kept_s)
 
     def _give_trust(self, link: _Link) -> None:
-        if link.enforced:
-            link.has_trust = True
-            self._send_trust(link)
-
-    def _send_trust(self, link: _Link) -> None:
         """The guest's failure harms only the guest, and the policy is in force all the same."""
+        if link.has_trust or link.enforced is None:
+            return
         try:
             self._agent.tell(link.machine, "trust", within_s=_TRUST_WITHIN_S, roots=self._roots)
         except HostError:  # It may have been paused just now.
-            link.has_trust = False
+            return
         except (SandfarmError, ProtocolError) as error:
             log.warning("an agent refused the authority", sandbox_id=link.tenant.sandbox_id, error=str(error))
+        link.has_trust = True
 
     def _running_proxy(self, sealer: Sealer) -> ProxyProcess:
         with self._proxy_lock:
