@@ -12,8 +12,8 @@ from websockets.sync.client import connect
 
 from sandfarm import AsyncClient, SandfarmError
 from sandfarm_core.tokens import Signer
-from tests.support.ports import DIGEST, ECHO, WEB, eventually, host_of, start_servers, visit
-from tests.support.processes import SANDFARM, clean_environment
+from tests.support.ports import DIGEST, ECHO, WEB, host_of, start_servers, visit
+from tests.support.processes import SANDFARM, clean_environment, eventually
 
 NAVIGATION = {"Accept": "text/html", "Sec-Fetch-Mode": "navigate", "Sec-Fetch-Site": "cross-site"}
 

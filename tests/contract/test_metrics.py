@@ -1,6 +1,6 @@
 """Samples show what a sandbox uses."""
 
-from tests.support.ports import eventually
+from tests.support.processes import eventually
 
 MIB = 1 << 20
 
@@ -20,7 +20,7 @@ def test_samples_follow_cpu_memory_and_disk(farm):
             grown = (usage.memory_used_bytes or 0) - idle.memory_used_bytes > 70 * MIB
             return grown and usage.cpu_percent > 5 and usage
 
-        busy = eventually(shows_the_load)
+        busy = eventually(shows_the_load, within_s=60 * farm.slowness)
         assert busy.memory_used_bytes - idle.memory_used_bytes < 110 * MIB  # The file's pages are only cache.
         assert busy.memory_cache_bytes > 30 * MIB
         assert 39 * MIB < busy.disk_used_bytes - idle.disk_used_bytes < 45 * MIB

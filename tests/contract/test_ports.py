@@ -17,11 +17,11 @@ from tests.support.ports import (
     RESETS,
     WEB,
     WEBSOCKET,
-    eventually,
     host_of,
     open_tunnels,
     start_servers,
 )
+from tests.support.processes import eventually
 
 BLOCK = random.Random(0).randbytes(1 << 20)
 

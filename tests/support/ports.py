@@ -1,23 +1,16 @@
 """Starts `guest_servers.py` in a sandbox, and reaches it as a browser would."""
 
 import io
-import time
 import zipfile
 from pathlib import Path
 
 import httpx
 import websockets
 
+from tests.support.processes import eventually
+
 WEB, WEBSOCKET = 8000, 8001
 ECHO, DIGEST, ENDS_FIRST, RESETS, NEVER_READS = range(9000, 9005)
-
-
-def eventually(condition, within_s=120):
-    deadline = time.monotonic() + within_s
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "it did not happen"
-        time.sleep(0.1)
-    return result
 
 
 def start_servers(sandbox):
@@ -28,7 +21,7 @@ def start_servers(sandbox):
     sandbox.files.write("websockets.zip", library.getvalue())
     sandbox.files.write("servers.py", Path(__file__).with_name("guest_servers.py").read_bytes())
     sandbox.run("python3 servers.py > servers.log 2>&1 &")
-    eventually(lambda: WEB in [port.port for port in sandbox.ports.list()])
+    eventually(lambda: WEB in [port.port for port in sandbox.ports.list()], within_s=300)
 
 
 def host_of(farm, sandbox, port=WEB):
