@@ -19,6 +19,7 @@ from sandfarm_api.routes import (
     fleet,
     jobs,
     keys,
+    lifecycle,
     metrics,
     network,
     operations,
@@ -26,6 +27,7 @@ from sandfarm_api.routes import (
     run_code,
     sandboxes,
     secrets,
+    snapshots,
     templates,
 )
 from sandfarm_api.runners import Runners
@@ -36,7 +38,7 @@ from sandfarm_core.settings import load_settings
 ENDPOINTS = [
     endpoint
     for module in (
-        *(sandboxes, commands, files, ports, metrics, network, secrets, templates),
+        *(sandboxes, lifecycle, snapshots, commands, files, ports, metrics, network, secrets, templates),
         *(operations, jobs, evaluations, events, fleet, keys, run_code),
     )
     for endpoint in module.routes

@@ -14,7 +14,6 @@ from sandfarm_api.guests import guest_link
 from sandfarm_core.errors import RequestError
 from sandfarm_core.guest_link import End, GuestLink, Ok
 from sandfarm_core.records import Sandbox
-from sandfarm_core.store.lifecycle import ended_error
 from sandfarm_guest.protocol import FILE, MAX_CHUNK_BYTES, Chunk, ProtocolError
 
 _TCP_ESTABLISHED = b"\x01"
@@ -139,9 +138,7 @@ class Tunnel:
     def _confirm(self) -> None:
         """This only reads the record: a connection that is already open must not wake its sandbox."""
         with suppress(RedisError):  # Traffic does not depend on Redis.
-            sandbox = self._farm.store.sandboxes.get(self._leave.project, self._leave.sandbox_id)
-            if sandbox.end_reason:
-                raise ended_error(sandbox)
+            sandbox = self._farm.live_sandbox(self._leave.project, self._leave.sandbox_id)
             if sandbox.epoch != self._epoch:
                 raise self.failure("the sandbox was restored since this connection was made")
             self._leave.confirm(sandbox)

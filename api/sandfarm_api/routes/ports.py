@@ -13,7 +13,6 @@ from sandfarm_api.ports.admission import TOKEN_HEADER, TOKEN_PARAMETER
 from sandfarm_api.schemas import page_of
 from sandfarm_core.records import Sandbox
 from sandfarm_core.settings import DAY_S
-from sandfarm_core.store.lifecycle import ended_error
 from sandfarm_core.store.ports import PublicPorts, public_ports
 
 routes = Routes()
@@ -54,16 +53,8 @@ def _describe(call: Call, sandbox: Sandbox, port: int) -> dict[str, Any]:
     }
 
 
-def _live_sandbox(call: Call, sandbox_id: str) -> Sandbox:
-    """It may be asleep, and stays so."""
-    sandbox = call.farm.store.sandboxes.get(call.project, sandbox_id)
-    if sandbox.end_reason:
-        raise ended_error(sandbox)
-    return sandbox
-
-
 def _set_public(call: Call, sandbox_id: str, port: str, is_public: bool) -> dict[str, Any]:
-    sandbox, number = _live_sandbox(call, sandbox_id), port_number(port)
+    sandbox, number = call.farm.live_sandbox(call.project, sandbox_id), port_number(port)
     changed = PublicPorts(call.farm.store.database).set(call.project, sandbox.id, number, is_public=is_public)
     return _describe(call, changed, number)
 
@@ -99,7 +90,7 @@ def unpublish_port(call: Call, sandbox_id: str, port: str) -> dict[str, Any]:
 )
 def create_port_token(call: Call, sandbox_id: str, port: str) -> dict[str, Any]:
     """Get a token for one port, and a link that opens it in a browser"""
-    sandbox, number = _live_sandbox(call, sandbox_id), port_number(port)
+    sandbox, number = call.farm.live_sandbox(call.project, sandbox_id), port_number(port)
     token, grant = call.farm.signer.port_token(call.project, sandbox.id, number, call.body["lifetime"])
     described = _describe(call, sandbox, number)
     return described | {

@@ -7,7 +7,6 @@ from sandfarm_api.endpoints import Call, Routes
 from sandfarm_api.fields import count, environment, label_filter, label_pairs, labels, seconds, text
 from sandfarm_api.open_links import MIN_IDLE_TIMEOUT_S
 from sandfarm_api.policies import policy_field
-from sandfarm_api.routes import lifecycle, snapshots
 from sandfarm_api.routes.lifecycle import accepted
 from sandfarm_api.schemas import AcceptedSchema, PageQuery, SandboxSchema, page_of
 from sandfarm_api.template_choice import ImageFields
@@ -15,7 +14,7 @@ from sandfarm_core.records import Change, IdleAction, IdlePolicy, Sandbox
 from sandfarm_core.settings import DAY_S
 from sandfarm_core.states import Isolation, SandboxState
 
-routes = Routes([*lifecycle.routes, *snapshots.routes])
+routes = Routes()
 
 
 def _size(unit: str) -> fields.Integer:
