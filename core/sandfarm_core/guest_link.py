@@ -2,7 +2,7 @@
 
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -17,6 +17,9 @@ T = TypeVar("T")
 
 Offset = Annotated[int, Meta(ge=0, lt=1 << 62)]
 Text = Annotated[str, Meta(max_length=16384)]
+Milliseconds = Annotated[int, Meta(gt=-(1 << 45), lt=1 << 47)]  # what a datetime can hold
+ExitCode = Annotated[int, Meta(ge=0, le=255)]
+ExitReason = Literal["exited", "signaled", "timeout", "out_of_memory"]
 RefusalCode = Literal[
     "already_exists",
     "disk_full",
@@ -59,9 +62,9 @@ class Gap(Struct, tag="gap"):
 
 
 class Exit(Struct, tag="exit"):
-    exit_code: Annotated[int, Meta(ge=0, le=255)]
+    exit_code: ExitCode
     signal: Annotated[int, Meta(ge=1, le=64)] | None
-    reason: Literal["exited", "signaled", "timeout", "out_of_memory"]
+    reason: ExitReason
     duration_ms: Offset
 
 
@@ -75,7 +78,11 @@ class Entry(Struct):
     type: Literal["file", "directory", "symlink", "other"]
     size: Offset
     mode: Annotated[int, Meta(ge=0, le=0o7777)]
-    modified_at: Annotated[int, Meta(gt=-(1 << 45), lt=1 << 47)]  # what a datetime can hold
+    modified_at: Milliseconds
+    # Agents of version 1 send none of the rest.
+    owner: Text | None = None
+    group: Text | None = None
+    symlink_target: Text | None = None
 
 
 class Written(Struct, tag="ok"):
@@ -87,11 +94,36 @@ class Listing(Struct, tag="ok"):
     more_after: Text | None
 
 
+class Measured(Struct, tag="ok"):
+    file_bytes: Offset | None
+
+
+class FileChange(Struct):
+    type: Literal["created", "written", "attributes", "moved", "removed", "overflow"]
+    path: Text
+    is_directory: bool
+
+
+class FileChanges(Struct, tag="changes"):
+    changes: Annotated[list[FileChange], Meta(max_length=protocol.MAX_CHANGES)]
+
+
 class RunningCommand(Struct):
     id: Text
     pid: Offset
     command: Text
     user: Text
+    # Agents of version 1 send none of the rest.
+    terminal: bool = False
+    started_at: Milliseconds | None = None
+    stdout_size: Offset | None = None
+    stderr_size: Offset | None = None
+    exit_code: ExitCode | None = None
+    reason: ExitReason | None = None
+
+
+class DescribedCommand(Struct, tag="ok"):
+    command: RunningCommand
 
 
 class RunningCommands(Struct, tag="ok"):
@@ -136,6 +168,11 @@ class GuestLink:
                 if not patient:
                     raise
 
+    def require_version(self, version: int, feature: str) -> None:
+        """For a field of a request, which an older agent would ignore."""
+        if self.agent_version < version:
+            raise RequestError("unsupported", f"this sandbox's agent is too old for {feature}; create a new sandbox")
+
     def ask(self, reply: type[T], request: str, **fields: Any) -> T:
         self.send({"type": request, **fields})
         return self.expect(reply)
@@ -178,6 +215,22 @@ class GuestLink:
                 raise ProtocolError("command output within a file")
             yield frame.data
         _convert(frame, End)
+
+    def send_blocks(self, blocks: Iterable[bytes]) -> Entry:
+        """Send the bytes of a file or an archive that the agent has agreed to take."""
+        offset = 0
+        for block in blocks:
+            self.send(Chunk(protocol.FILE, offset, block))
+            offset += len(block)
+        return self.ask(Written, "end").entry
+
+    def file_changes(self, timeout_s: float) -> list[FileChange] | None:
+        """Receive the next changes in a watched folder, or None once it is gone."""
+        frame = self._next_frame(timeout_s)
+        if isinstance(frame, Chunk):
+            raise ProtocolError("bytes in place of changes")
+        event: FileChanges | End = _convert(frame, FileChanges | End)  # type: ignore[arg-type]
+        return event.changes if isinstance(event, FileChanges) else None
 
     def _next_frame(self, timeout_s: float) -> dict[str, Any] | Chunk:
         time.sleep(0)  # Under gevent, a guest that never pauses would otherwise starve every other request.

@@ -6,7 +6,7 @@ import binascii
 import os
 import signal
 
-from sandfarm_guest import files
+from sandfarm_guest import errands, files
 from sandfarm_guest.accounts import Account
 from sandfarm_guest.command import Command, Reader
 from sandfarm_guest.command_table import CommandTable
@@ -16,7 +16,7 @@ from sandfarm_guest.loop import READ, Loop
 from sandfarm_guest.process_tree import Program
 from sandfarm_guest.protocol import Chunk, ProtocolError
 from sandfarm_guest.trust import install_trust
-from sandfarm_guest.tunnel import open_tunnel
+from sandfarm_guest.tunnel import list_ports, open_tunnel
 from sandfarm_guest.usage import measure_usage
 
 TYPE_CHECKING = False
@@ -71,16 +71,32 @@ class Agent:
                 return self._start(connection, request)
             case "attach":
                 return _follow(connection, self._commands.get(request["id"]), request)
+            case "describe_command":
+                reply = {"command": self._commands.get(request["id"]).describe()}
+            case "signal_command":
+                self._commands.get(request["id"]).send_signal(request["signal"])
+            case "resize_terminal":
+                self._commands.get(request["id"]).resize(request["cols"], request["rows"])
+            case "write_stdin":
+                self._commands.get(request["id"]).append_input(binascii.a2b_base64(request["stdin"]), request["close"])
             case "read_file":
                 return connection.hand_to(files.Download(connection, *self._locate(request)))
             case "write_file":
                 return connection.hand_to(files.Upload(connection, *self._locate(request), request.get("mode")))
-            case "list_directory":
+            case "list_directory" if request.get("depth", 1) == 1:
                 reply = files.list_directory(*self._locate(request), request["after"], request["limit"])
+            case "stat":
+                reply = files.describe(*self._locate(request), request["follow_symlinks"])
+            case "make_directory":
+                reply = files.make_directory(*self._locate(request), request["mode"], request["exist_ok"])
+            case "list_directory" | "move" | "remove" | "read_archive" | "write_archive" | "watch":
+                return errands.start(connection, *self._locate(request), request)
             case "list_commands":
                 reply = {"commands": [command.describe() for command in self._commands.running()]}
             case "open_tunnel":
                 return open_tunnel(self._loop, connection, request)
+            case "list_ports":
+                reply = list_ports()
             case "measure_usage":
                 reply = measure_usage(self._machine)
             case "claim":
@@ -126,9 +142,21 @@ class Agent:
             raise Refusal("permission_denied", f"cwd: {account.name} may not enter {cwd}")
         argv = request["command"]
         if isinstance(argv, str):
-            argv = ["/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh", "-c", "--", argv]
+            argv = [_system_shell(), "-c", "--", argv]
         env = {"PATH": _PATH, "HOME": account.home, "USER": account.name, "LOGNAME": account.name, "LANG": "C.UTF-8"}
+        env["SHELL"] = _login_shell(account)
+        if request.get("terminal"):
+            env["TERM"] = "xterm-256color"
         return Program(argv, env | self._trust | self._env | request.get("env", {}), cwd, account)
+
+
+def _system_shell() -> str:
+    return "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"
+
+
+def _login_shell(account: Account) -> str:
+    is_usable = os.path.isfile(account.shell) and not account.shell.endswith(("/nologin", "/false"))
+    return account.shell if is_usable else _system_shell()
 
 
 def _can_enter(account: Account, folder: str) -> bool:

@@ -8,9 +8,10 @@ import time
 
 from sandfarm_guest.connection import Connection, Handler
 from sandfarm_guest.errors import Refusal
-from sandfarm_guest.pipes import Input, Output
+from sandfarm_guest.pipes import Input, Output, TerminalInput, TerminalOutput
 from sandfarm_guest.process_tree import ProcessTree, Program
-from sandfarm_guest.protocol import STDERR, STDOUT, STREAM_NAMES, Chunk
+from sandfarm_guest.protocol import STDERR, STDOUT, STREAM_NAMES, WINDOW_BYTES, Chunk
+from sandfarm_guest.terminal import Terminal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -38,14 +39,24 @@ class Command:
         self._killed_for: str | None = None
         self._oom_kills_before = machine.oom_kills()
         self._started_at = time.monotonic()
-        stdin, stdout, stderr = self._spawn(program)
-        self.stdin = Input(loop, stdin, self._notify)
-        self.outputs = {STDOUT: Output(loop, stdout, self._notify), STDERR: Output(loop, stderr, self._notify)}
-        loop.call_later(ATTACH_GRACE_S, self._stop_waiting_for_reader)
+        self._started_at_ms = time.time_ns() // 1_000_000
+        self._terminal: Terminal | None = None
+        try:
+            if size := request.get("terminal"):
+                self._spawn_on_terminal(program, size["cols"], size["rows"])
+            else:
+                self._spawn_on_pipes(program)
+        except OSError as error:
+            wanted = "a process on a terminal" if size else "a process"
+            raise Refusal("sandbox_exhausted", f"cannot start {wanted}: {error.strerror}") from None
+        if request.get("detached"):
+            self._stop_waiting_for_reader()
+        else:
+            loop.call_later(ATTACH_GRACE_S, self._stop_waiting_for_reader)
         if request.get("timeout_s") is not None:
             loop.call_later(request["timeout_s"], self._time_out)
 
-    def _spawn(self, program: Program) -> tuple[int, int, int]:
+    def _spawn_on_pipes(self, program: Program) -> None:
         fds: list[int] = []
         try:
             for _ in range(3):
@@ -54,16 +65,48 @@ class Command:
                 os.fchown(fds[-1], program.account.uid, program.account.gid)
             theirs = [fds[0], fds[3], fds[5]]
             self.tree = ProcessTree(self._loop, self._machine, self.id, program, theirs)
-        except OSError as error:
+        except OSError:
             for fd in fds:
                 os.close(fd)
-            raise Refusal("sandbox_exhausted", f"cannot start a process: {error.strerror}") from None
+            raise
         for fd in theirs:
             os.close(fd)
-        return fds[1], fds[2], fds[4]
+        self.stdin = Input(self._loop, fds[1], self._notify)
+        self.outputs = {
+            STDOUT: Output(self._loop, fds[2], self._notify),
+            STDERR: Output(self._loop, fds[4], self._notify),
+        }
+
+    def _spawn_on_terminal(self, program: Program, cols: int, rows: int) -> None:
+        terminal = Terminal(program.account, cols, rows)
+        fds: list[int] = []
+        try:
+            for _ in range(2):  # The loop has one watcher for each descriptor.
+                fds.append(os.dup(terminal.master))
+            self.tree = ProcessTree(self._loop, self._machine, self.id, program, [terminal.slave] * 3)
+        except OSError:
+            for fd in fds:
+                os.close(fd)
+            terminal.close()
+            raise
+        self._terminal = terminal
+        self.stdin = TerminalInput(self._loop, fds[0], self._notify)
+        self.outputs = {
+            STDOUT: TerminalOutput(self._loop, fds[1], self._notify),
+            STDERR: Output(self._loop, -1, self._notify),
+        }
 
     def describe(self) -> Message:
-        return {"id": self.id, "pid": self.tree.pid, "command": self._summary, "user": self._user}
+        return {
+            "id": self.id,
+            "pid": self.tree.pid,
+            "command": self._summary,
+            "user": self._user,
+            "terminal": self._terminal is not None,
+            "started_at": self._started_at_ms,
+            **{f"{name}_size": self.outputs[channel].end for channel, name in STREAM_NAMES.items()},
+            **{name: self.result[name] for name in ("exit_code", "reason") if self.result},
+        }
 
     def attach(self, reader: Reader) -> None:
         if reader.is_passive:
@@ -91,6 +134,22 @@ class Command:
         else:
             self.tree.signal_group(number)
 
+    def resize(self, cols: int, rows: int) -> None:
+        if self._terminal is None:
+            raise Refusal("invalid_request", f"command {self.id} has no terminal")
+        if self.result is None:
+            self._terminal.resize(cols, rows)
+
+    def append_input(self, data: bytes, is_last: bool) -> None:
+        """Take input from a caller that has no connection on which it could be held back."""
+        if data and self.result is None and self.stdin.is_complete:
+            raise Refusal("invalid_request", f"stdin: command {self.id} takes no more input")
+        if data and self.stdin.is_overfull:
+            raise Refusal("sandbox_exhausted", f"stdin: command {self.id} has yet to read its earlier input")
+        self.stdin.write(self.stdin.received, data)
+        if is_last:
+            self.stdin.finish()
+
     def on_exit(self, wait_status: int) -> None:
         self._loop.cancel(self._time_out)
         number = os.WTERMSIG(wait_status) if os.WIFSIGNALED(wait_status) else None
@@ -105,6 +164,8 @@ class Command:
         duration_ms = round((time.monotonic() - self._started_at) * 1000)
         self.result = {"exit_code": exit_code, "signal": number, "reason": reason, "duration_ms": duration_ms}
         self.stdin.abandon()
+        if self._terminal:
+            self._terminal.close()
 
     def _kill(self, reason: str) -> None:
         self._killed_for = self._killed_for or reason
@@ -151,6 +212,8 @@ class Reader(Handler):
             self._command.stdin.finish()
         elif frame["type"] == "signal":
             self._command.send_signal(frame["signal"])
+        elif frame["type"] == "resize":
+            self._command.resize(frame["cols"], frame["rows"])
         elif frame["type"] == "ack":
             for channel, name in STREAM_NAMES.items():
                 self._acknowledged[channel] = max(self._acknowledged[channel], min(frame[name], self._sent[channel]))
@@ -176,7 +239,11 @@ class Reader(Handler):
 
     def _send_output(self, channel: int) -> bool:
         output = self._command.outputs[channel]
+        is_primary = self in self._command.readers[-1:]
+        if not is_primary and self._sent[channel] - self._acknowledged[channel] >= WINDOW_BYTES:
+            return False  # The command does not wait for this reader, whose client would have to buffer it all.
         if self._sent[channel] < output.start:
+            self._acknowledged[channel] += output.start - self._sent[channel]
             self._sent[channel] = output.start
             self._connection.send({"type": "gap", "stream": STREAM_NAMES[channel], "offset": output.start})
         data = output.read(self._sent[channel])

@@ -50,6 +50,10 @@ class Connection:
         self._unsent += protocol.encode(frame)
         self._update_watch()
 
+    def inherit(self) -> socket.socket:
+        """Give the socket to a forked child. The parent then calls `close`, which leaves the child's copy open."""
+        return self._peer
+
     def set_reading(self, reading: bool) -> None:
         self._reading = reading
         self._update_watch()
@@ -64,7 +68,7 @@ class Connection:
             if events & READ:
                 self._receive()
             elif events & HANGUP:
-                self._close()
+                self.close()
             if self._unsent and not self._closed:
                 del self._unsent[: self._peer.send(self._unsent)]
                 self._handler.on_room()
@@ -75,22 +79,22 @@ class Connection:
             self._reading = True
             self.send({"type": "error", "code": refusal.code, "message": str(refusal)})
         except (OSError, protocol.ProtocolError):
-            self._close()
+            self.close()
         except Exception:
-            self._close()
+            self.close()
             raise
         self._update_watch()
 
     def _receive(self) -> None:
         data = self._peer.recv(protocol.MAX_CHUNK_BYTES)
         if not data:
-            self._close()
+            self.close()
             return
         self._decoder.feed(data)
         while (frame := self._decoder.next_frame()) is not None:
             self._handler.on_frame(frame)
 
-    def _close(self) -> None:
+    def close(self) -> None:
         if not self._closed:
             self._closed = True
             self._loop.watch(self._peer.fileno(), 0, self._on_events)

@@ -6,6 +6,7 @@ import errno
 
 _CODES_BY_ERRNO = {
     errno.ENOENT: "file_not_found",
+    errno.EEXIST: "already_exists",
     errno.EACCES: "permission_denied",
     errno.EPERM: "permission_denied",
     errno.EROFS: "permission_denied",

@@ -6,15 +6,20 @@ import os
 import stat
 from contextlib import suppress
 
+from sandfarm_guest.accounts import names_by_id
 from sandfarm_guest.connection import Connection, Handler
 from sandfarm_guest.errors import Refusal
-from sandfarm_guest.protocol import FILE, MAX_CHUNK_BYTES, Chunk
+from sandfarm_guest.protocol import FILE, MAX_CHUNK_BYTES, MAX_MESSAGE_BYTES, Chunk
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterator
+
     from sandfarm_guest.accounts import Account
     from sandfarm_guest.protocol import Message
 
+DRAFT_PREFIX = ".sandfarm-"
+_MAX_PAGE_CHARACTERS = MAX_MESSAGE_BYTES // 16  # JSON takes up to 12 bytes for one.
 _TYPE_NAMES = {stat.S_IFREG: "file", stat.S_IFDIR: "directory", stat.S_IFLNK: "symlink"}
 
 
@@ -24,30 +29,92 @@ def _require_regular(status: os.stat_result, path: str) -> None:
         raise Refusal("invalid_request", f"path: {path} is {kind}")
 
 
-def _entry(path: str, status: os.stat_result) -> Message:
-    return {
-        "name": os.path.basename(path),
-        "path": path,
-        "type": _TYPE_NAMES.get(stat.S_IFMT(status.st_mode), "other"),
-        "size": min(status.st_size, 1 << 61),  # Anyone can make a file whose size or time the host would refuse.
-        "mode": stat.S_IMODE(status.st_mode),
-        "modified_at": min(max(status.st_mtime_ns // 1_000_000, -(1 << 44)), 1 << 46),
-    }
+def draft_beside(path: str) -> str:
+    return os.path.join(os.path.dirname(path), f"{DRAFT_PREFIX}{os.urandom(8).hex()}")
 
 
-def list_directory(account: Account, path: str, after: str, limit: int) -> Message:
-    """List the names that sort after a given one, which travels as hexadecimal bytes."""
-    entries = []
+class Describer:
+    def __init__(self) -> None:
+        self._users, self._groups = names_by_id()
+
+    def entry(self, path: str, status: os.stat_result) -> Message:
+        return {
+            "name": os.path.basename(path),
+            "path": path,
+            "type": _TYPE_NAMES.get(stat.S_IFMT(status.st_mode), "other"),
+            "size": min(status.st_size, 1 << 61),  # Anyone can make a file whose size or time the host would refuse.
+            "mode": stat.S_IMODE(status.st_mode),
+            "modified_at": min(max(status.st_mtime_ns // 1_000_000, -(1 << 44)), 1 << 46),
+            "owner": self._users.get(status.st_uid, str(status.st_uid))[:256],
+            "group": self._groups.get(status.st_gid, str(status.st_gid))[:256],
+            "symlink_target": _link_target(path) if stat.S_ISLNK(status.st_mode) else None,
+        }
+
+
+def _link_target(path: str) -> str | None:
+    try:
+        return os.readlink(path)
+    except OSError:  # as for another user's links in /proc
+        return None
+
+
+def describe(account: Account, path: str, follow_symlinks: bool) -> Message:
+    describer = Describer()
     try:
         with account:
-            names = sorted(name for name in map(os.fsencode, os.listdir(path)) if name > bytes.fromhex(after))
-            for name in names[:limit]:
-                child = os.path.join(path, os.fsdecode(name))
-                with suppress(FileNotFoundError):  # removed since it was listed
-                    entries.append(_entry(child, os.lstat(child)))
+            found = os.path.realpath(path, strict=True) if follow_symlinks else path.rstrip("/") or "/"
+            return {"entry": describer.entry(found, os.lstat(found))}
     except OSError as error:
         raise Refusal.of(error, path) from None
-    return {"entries": entries, "more_after": names[limit - 1].hex() if len(names) > limit else None}
+
+
+def make_directory(account: Account, path: str, mode: int | None, exist_ok: bool) -> Message:
+    try:
+        with account:
+            is_new = not os.path.isdir(path)
+            os.makedirs(path, 0o755 if mode is None else mode, exist_ok)
+            if is_new and mode is not None:
+                os.chmod(path, mode)  # whatever the umask
+    except OSError as error:
+        raise Refusal.of(error, path) from None
+    return describe(account, path, follow_symlinks=False)
+
+
+def walk(folder: str, depth: int, after: list[bytes], *, strict: bool = False) -> Iterator[tuple[str, os.stat_result]]:
+    """Yield paths depth first and by name, from behind the one whose parts are `after`. Links are not followed.
+
+    Unless `strict`, a folder below the first that cannot be read counts as empty.
+    """
+    resume_at = after[0] if after else b""
+    for name in sorted(name for name in os.listdir(os.fsencode(folder)) if name >= resume_at):
+        path = os.path.join(folder, os.fsdecode(name))
+        try:
+            status = os.lstat(path)
+        except FileNotFoundError:  # removed since it was listed
+            continue
+        if name != resume_at:
+            yield path, status
+        if depth > 1 and stat.S_ISDIR(status.st_mode):
+            with suppress(FileNotFoundError if strict else OSError):
+                yield from walk(path, depth - 1, after[1:] if name == resume_at else [], strict=strict)
+
+
+def list_directory(account: Account, path: str, after: str, limit: int, depth: int = 1) -> Message:
+    """List what comes after a given relative path, which travels as hexadecimal bytes."""
+    describer = Describer()
+    entries: list[Message] = []
+    characters = 0
+    try:
+        with account:
+            for child, status in walk(path, depth, bytes.fromhex(after).split(b"/")):
+                if len(entries) == limit or characters > _MAX_PAGE_CHARACTERS:
+                    last = entries[-1]["path"].removeprefix(path).lstrip("/")
+                    return {"entries": entries, "more_after": os.fsencode(last).hex()}
+                entries.append(describer.entry(child, status))
+                characters += sum(len(str(value)) for value in entries[-1].values())
+    except OSError as error:
+        raise Refusal.of(error, path) from None
+    return {"entries": entries, "more_after": None}
 
 
 class Download(Handler):
@@ -92,7 +159,7 @@ class Upload(Handler):
         try:
             with account:
                 self._target = os.path.realpath(path)
-                self._draft = os.path.join(os.path.dirname(self._target), f".sandfarm-{os.urandom(8).hex()}")
+                self._draft = draft_beside(self._target)
                 self._open_draft(mode)
         except OSError as error:
             raise Refusal.of(error, path) from None
@@ -125,7 +192,7 @@ class Upload(Handler):
                 os.rename(self._draft, self._target)
         except OSError as error:
             raise Refusal.of(error, self._path) from None
-        self._connection.send({"type": "ok", "entry": _entry(self._path, os.fstat(self._fd))})
+        self._connection.send({"type": "ok", "entry": Describer().entry(self._path, os.fstat(self._fd))})
         self._connection.hand_to(Handler())
 
     def on_detach(self) -> None:

@@ -6,6 +6,7 @@ import fcntl
 import os
 import sys
 import termios
+from contextlib import suppress
 
 from sandfarm_guest.errors import Refusal
 from sandfarm_guest.loop import READ, WRITE, Loop
@@ -14,6 +15,8 @@ from sandfarm_guest.protocol import MAX_CHUNK_BYTES, WINDOW_BYTES
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+
+_CONTROL_D = b"\x04"
 
 
 class Output:
@@ -24,7 +27,9 @@ class Output:
     """
 
     def __init__(self, loop: Loop, fd: int, on_change: Callable[[], None]) -> None:
-        os.set_blocking(fd, False)
+        """An `fd` of -1 makes a stream that stays empty."""
+        if fd >= 0:
+            os.set_blocking(fd, False)
         self._loop = loop
         self._fd = fd
         self._on_change = on_change
@@ -77,10 +82,10 @@ class Output:
             data = os.read(self._fd, self._room())
         except BlockingIOError:
             return
+        except OSError:  # a terminal that was hung up
+            data = b""
         if not data:
-            self._loop.watch(self._fd, 0, self._on_readable)
-            os.close(self._fd)
-            self._fd = -1
+            self._close()
         elif not self._sealed:
             self._kept += data
             excess = max(0, len(self._kept) - WINDOW_BYTES)
@@ -88,6 +93,23 @@ class Output:
             self.start += excess
             self._update_watch()
             self._on_change()
+
+    def _close(self) -> None:
+        self._loop.watch(self._fd, 0, self._on_readable)
+        os.close(self._fd)
+        self._fd = -1
+
+
+class TerminalOutput(Output):
+    def seal(self) -> None:
+        """Take what the command wrote before it ended, and let go: as with ssh, the terminal ends with it."""
+        if self._fd >= 0:
+            limit = self.end + MAX_CHUNK_BYTES  # more than a terminal holds; a background process may write on
+            with suppress(OSError):
+                while self.end < limit and (data := os.read(self._fd, MAX_CHUNK_BYTES)):
+                    self._kept += data
+            self._close()
+        super().seal()
 
 
 class Input:
@@ -104,7 +126,11 @@ class Input:
 
     @property
     def consumed(self) -> int:
-        return self.received - len(self._waiting)
+        return max(0, self.received - len(self._waiting))
+
+    @property
+    def is_complete(self) -> bool:
+        return self._complete
 
     @property
     def is_overfull(self) -> bool:
@@ -126,7 +152,8 @@ class Input:
 
     def abandon(self) -> None:
         self._waiting.clear()
-        self.finish()
+        self._complete = True
+        self._flush()
 
     def _flush(self, _events: int = 0) -> None:
         if self._waiting:
@@ -134,7 +161,7 @@ class Input:
                 del self._waiting[: os.write(self._fd, self._waiting)]
             except BlockingIOError:
                 pass
-            except BrokenPipeError:
+            except OSError:  # a broken pipe, or a terminal that was hung up
                 self._waiting.clear()
                 self._complete = True
         if self._fd >= 0:
@@ -143,3 +170,19 @@ class Input:
                 os.close(self._fd)
                 self._fd = -1
         self._on_change()
+
+
+class TerminalInput(Input):
+    """A terminal's input cannot be closed, so its end is typed."""
+
+    _is_within_line = False
+
+    def write(self, offset: int, data: bytes) -> None:
+        if data and offset + len(data) > self.received:
+            self._is_within_line = data[-1] not in b"\r\n"
+        super().write(offset, data)
+
+    def finish(self) -> None:
+        if not self._complete:
+            self._waiting += _CONTROL_D * (2 if self._is_within_line else 1)  # The first only sends the line.
+        super().finish()

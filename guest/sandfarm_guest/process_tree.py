@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import fcntl
 import os
 import signal
+import termios
 from contextlib import suppress
 
 from sandfarm_guest.machine import Machine, write_file
@@ -75,6 +77,8 @@ def _execute(program: Program, stdio: list[int], cgroup_entry: str) -> None:
         write_file("/proc/self/oom_score_adj", "1000")  # The kernel picks any command before the agent.
         os.setpriority(os.PRIO_PROCESS, 0, 0)
         os.setsid()
+        if os.isatty(0):
+            fcntl.ioctl(0, termios.TIOCSCTTY, 0)
         for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and exec would inherit that.
             signal.signal(number, signal.SIG_DFL)
         program.account.become()

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
     Message = dict[str, Any]
 
-VERSION = 1
+VERSION = 2  # Agents of version 1 have no terminals, and list folders only one level deep.
 VSOCK_PORT = 52
 TOOLS = "/.sandfarm"  # where the tools image is mounted
 
@@ -28,6 +28,7 @@ STREAM_NAMES = {STDOUT: "stdout", STDERR: "stderr"}
 
 MAX_MESSAGE_BYTES = 4 << 20
 MAX_CHUNK_BYTES = 256 << 10
+MAX_CHANGES = 64  # of files, in one message
 # How much of each stream of a command may be on its way without having been acknowledged.
 WINDOW_BYTES = 1 << 20
 

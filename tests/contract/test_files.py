@@ -1,11 +1,17 @@
 """Files behave the same on every back end."""
 
+import asyncio
 import hashlib
 import io
+import itertools
+import os
+import subprocess
+import tarfile
 
 import pytest
 
-from sandfarm import InvalidRequest, NotFound, SandfarmError
+from sandfarm import AsyncClient, FileChange, InvalidRequest, NotFound, SandboxEnded, SandfarmError
+from tests.support.processes import eventually
 
 
 @pytest.mark.parametrize("size", [0, 20_000, 150_000, 20_000_000])
@@ -89,3 +95,229 @@ def test_odd_files_are_no_fault_of_the_guest_or_the_farm(box):
     assert [entry.name for entry in box.files.list("/dev/shm")] == ["large", "late"]
     with pytest.raises(InvalidRequest, match="Input/output error"):
         box.files.read("/proc/1/mem", user="root")
+
+
+def test_an_entry_names_its_owner_and_what_a_link_leads_to(sandbox):
+    sandbox.run("echo four > real; ln -s real link; ln -s nowhere broken; sudo chown 4321:root real")
+
+    link, real = sandbox.files.stat("link"), sandbox.files.stat("link", follow_symlinks=True)
+
+    assert (link.type, link.symlink_target, link.owner, link.group) == ("symlink", "real", "user", "user")
+    assert (real.path, real.size, real.owner, real.group) == ("/home/user/real", 5, "4321", "root")
+    assert [sandbox.files.exists(path) for path in ("broken", "nowhere", "/")] == [True, False, True]
+
+
+def test_a_listing_to_a_depth_is_depth_first_whatever_the_page_size(container_farm, box):
+    box.run("mkdir -p t/a/b/c t/a-z t/closed; touch t/a/{b/f,e} t/z t/closed/f; ln -s .. t/loop; chmod 0 t/closed")
+    expected = [f"/home/user/t/{path}" for path in ["a", "a/b", "a/b/c", "a/b/f", "a/e", "a-z", "closed", "loop", "z"]]
+
+    assert [entry.path for entry in box.files.list("t", depth=5)] == expected
+    assert [entry.path for entry in box.files.list("t/", depth=2)] == [p for p in expected if "/b/" not in p]
+    paths, cursor = [], ""
+    while cursor is not None:
+        query = {"path": "t", "depth": 5, "limit": 1, "cursor": cursor}
+        page = container_farm.http.get(f"/v1/sandboxes/{box.id}/files/entries", params=query).json()
+        paths, cursor = paths + [entry["path"] for entry in page["data"]], page["next_cursor"]
+    assert paths == expected
+
+
+def test_a_page_of_long_links_is_no_fault_of_the_guest(box):
+    box.run(["python3", "-c", "import os\nfor n in range(300): os.symlink(b'\\xff' * 4000, f'/dev/shm/{n}')"])
+
+    assert [len(entry.symlink_target) for entry in box.files.list("/dev/shm")] == [4000] * 300
+
+
+def test_folders_are_made_moved_and_removed(sandbox):
+    files = sandbox.files
+    assert files.mkdir("a/b", mode=0o770).mode == 0o770
+    files.write("a/b/file", "kept")
+    files.mkdir("a/b")
+    with pytest.raises(SandfarmError) as refusal:
+        files.mkdir("a/b", exist_ok=False)
+    assert refusal.value.code == "already_exists"
+
+    assert files.move("a", "new/parent/c").path == "/home/user/new/parent/c"
+    assert files.read("new/parent/c/b/file") == b"kept"
+    with pytest.raises(InvalidRequest, match="not empty"):
+        files.remove("new")
+    files.remove("new", recursive=True)
+
+    assert not files.exists("a")
+    files.remove("new", missing_ok=True)
+    for missing in (lambda: files.remove("new"), lambda: files.move("new", "other/new")):
+        with pytest.raises(NotFound, match="/home/user/new"):
+            missing()
+
+
+def test_a_move_crosses_file_systems_and_takes_the_templates_own_folders(sandbox):
+    sandbox.run("mkdir -p d/e; echo hi > d/e/f; chmod 640 d/e/f; ln -s e/f d/link; mkfifo d/pipe")
+
+    sandbox.files.move("/home/user/d", "/dev/shm/d", user="root")
+    sandbox.files.move("/etc/skel", "/etc/moved", user="root")
+
+    seen = sandbox.run("cd /dev/shm/d; cat link; stat -c '%U %a %F' e/f pipe; ls -d ~/d /etc/skel /etc/moved/.bashrc")
+    assert seen.stdout == "hi\nuser 640 regular file\nuser 644 fifo\n/etc/moved/.bashrc\n"
+
+
+def test_removing_follows_no_link_and_respects_permissions(box):
+    box.run("mkdir kept gone; touch kept/file; ln -s ../kept gone/link; ln -s kept link")
+
+    box.files.remove("gone", recursive=True)
+    box.files.remove("link/", recursive=True)
+
+    assert box.run("ls; ls kept").stdout == "kept\nfile\n"
+    for path in ("/", "kept/..", "."):
+        with pytest.raises(InvalidRequest, match="must end in a name"):
+            box.files.remove(path, recursive=True)
+    with pytest.raises(SandfarmError, match=r"/etc/skel/.*Permission denied"):
+        box.files.remove("/etc/skel", recursive=True)
+
+
+def test_a_folder_goes_up_and_down_unchanged(sandbox, tmp_path):
+    source, long_name = tmp_path / "source", "д" * 100 + "/" + "not-utf8-\udcff"
+    (source / long_name).parent.mkdir(parents=True)
+    (source / long_name).write_bytes(bytes(range(256)) * 3000)
+    (source / "empty").mkdir()
+    (source / "tool").touch(0o755)
+    os.utime(source / "tool", (1_000_000, 1_000_000))
+    (source / "link").symlink_to(long_name)
+    os.mkfifo(source / "pipe")
+    sandbox.files.write("there/older", "stays")
+    steps = []
+
+    up = sandbox.files.upload(source, "there")
+    sandbox.run("mkfifo there/pipe")
+    down = sandbox.files.download("there", tmp_path / "copy", on_progress=lambda done: steps.append(done.bytes))
+
+    assert sandbox.run("find there ! -user user").stdout == ""
+    assert (up.files, up.bytes, up.total_bytes, list(up.skipped)) == (2, 768_000, 768_000, ["pipe"])
+    assert (down.files, down.total_bytes, steps[-1], list(down.skipped)) == (3, 768_005, 768_005, ["pipe"])
+    difference = subprocess.run(["diff", "-r", "--no-dereference", "source", "copy"], cwd=tmp_path, capture_output=True)
+    assert difference.stdout == b"Only in copy: older\nOnly in source: pipe\n"
+    tool = (tmp_path / "copy/tool").stat()
+    assert (tool.st_mode & 0o100, tool.st_mtime) == (0o100, 1_000_000)
+
+
+def test_a_folder_that_cannot_be_read_whole_is_an_error(box, tmp_path):
+    box.run("mkdir -p d/closed; chmod 0 d/closed")
+
+    with pytest.raises(SandfarmError, match="d/closed: Permission denied"):
+        box.files.download("d", tmp_path)
+
+
+@pytest.mark.parametrize("options", ["--format=pax", "--format=gnu --gzip", "--format=ustar --xz"])
+def test_archives_pass_to_and_from_tar(container_farm, box, tmp_path, options):
+    make = f"mkdir -p d/e; echo hi > d/e/f; ln d/e/f d/hard; chmod 4755 d/hard; chmod 555 d/e; tar -c {options} -C d ."
+    archive = subprocess.run(make, shell=True, cwd=tmp_path, capture_output=True, check=True).stdout
+    url = f"/v1/sandboxes/{box.id}/files/archive?path=there"
+
+    assert container_farm.http.put(url, content=archive).json()["type"] == "directory"
+
+    assert box.run("cd there; stat -c '%U %a %h' hard; stat -c %a e").stdout == "user 755 2\n555\n"
+    back = subprocess.run(["tar", "-xO", "e/f"], input=container_farm.http.get(url).content, capture_output=True)
+    assert (back.stdout, back.stderr) == (b"hi\n", b"")
+
+
+def test_a_bad_archive_is_refused(container_farm, box):
+    def header(name, size=0):
+        member = tarfile.TarInfo(name)
+        member.size = size
+        return member.tobuf()
+
+    end = bytes(1024)
+    box.files.write("there/kept", "old")
+    for body in (b"", b"text" * 500, header("../out") + end, header("a"), header("kept", 5000) + b"cut off"):
+        reply = container_farm.http.put(f"/v1/sandboxes/{box.id}/files/archive?path=there", content=body)
+
+        assert (reply.status_code, reply.json()["message"][:5]) == (400, "body:")
+    assert box.run("ls -A there; cat there/kept; ls").stdout == "a\nkept\noldthere\n"
+
+
+def test_a_watch_reports_each_kind_of_change_until_its_folder_is_gone(sandbox):
+    sandbox.files.mkdir("w/below")
+
+    with sandbox.files.watch("w") as changes:
+        sandbox.files.write("w/sent", "whole")
+        sandbox.run("cd w; echo x >> sent; chmod 600 sent; mv sent b; touch below/unseen; rm b; cd; mv w gone")
+
+        assert [(change.type, change.path) for change in changes] == [
+            *[("created", "sent"), ("written", "sent"), ("attributes", "sent"), ("moved", "sent")],
+            *[("created", "b"), ("removed", "b"), ("moved", ".")],
+        ]
+
+
+def test_a_recursive_watch_keeps_up_with_new_and_moved_folders(box):
+    def wait_for(path):
+        return [change.path for change in itertools.takewhile(lambda change: change.path != path, changes)]
+
+    box.run("mkdir -p w/old outside/in; touch outside/in/file")
+    with box.files.watch("w", recursive=True, timeout=60) as changes:
+        box.run("mkdir -p w/a/b; mv outside w/old/; touch w/a/b/c w/first")
+        assert {"a/b", "old/outside/in/file"} <= set(wait_for("first"))
+        box.run("mv w/a w/renamed; mv w/old away; mkdir w/second")
+        wait_for("second")
+
+        box.run("mkdir away/unseen w/renamed/b/seen w/third")
+
+        assert wait_for("third") == ["renamed/b/seen"]
+
+
+def test_a_watch_that_falls_behind_says_so_and_goes_on(box):
+    box.files.mkdir("/dev/shm/w")
+    queue_size = int(box.files.read("/proc/sys/fs/inotify/max_queued_events"))
+    flood = f"import os\nfor _ in range({queue_size}): os.mkdir('d'); os.rmdir('d')"
+    with box.files.watch("/dev/shm/w", recursive=True, timeout=120) as changes:
+        watcher = int(box.run("pgrep -n -P 1 ld.so").stdout)
+        box.run(f"kill -STOP {watcher}", user="root")
+        box.run(["python3", "-c", flood], cwd="/dev/shm/w")
+        box.run(f"mkdir /dev/shm/w/unseen; kill -CONT {watcher}", user="root")
+
+        assert any(change.type == "overflow" for change in changes)
+        box.run("touch /dev/shm/w/unseen/late", user="root")
+        assert next(changes).path == "unseen/late"
+
+
+def test_a_watch_is_bounded_and_leaves_nothing_running(box):
+    box.run("touch file; mkdir /dev/shm/big; cd /dev/shm/big; mkdir {1..8200}")
+
+    with pytest.raises(SandfarmError, match="cannot watch more than"):
+        box.files.watch("/dev/shm/big", recursive=True)
+    with pytest.raises(NotFound, match="missing"):
+        box.files.watch("missing")
+    with pytest.raises(InvalidRequest, match="Not a directory"):
+        box.files.watch("file")
+    assert list(box.files.watch(timeout=0.1)) == []
+    with box.files.watch():
+        assert box.run("pgrep -P 1 ld.so").exit_code == 0
+
+    assert eventually(lambda: box.run("pgrep -P 1 ld.so").exit_code == 1)
+
+
+def test_a_watch_ends_with_its_sandbox(box):
+    with box.files.watch() as changes:
+        box.delete()
+
+        with pytest.raises(SandboxEnded):
+            next(changes)
+
+
+def test_the_asynchronous_client_copies_and_watches(container_farm, box, tmp_path):
+    (tmp_path / "source").mkdir()
+    (tmp_path / "source/file").write_bytes(b"data" * 100_000)
+
+    async def work():
+        async with AsyncClient(container_farm.url, container_farm.key) as client:
+            files = (await client.get(box.id)).files
+            await files.mkdir("w")
+            async with await files.watch("w") as changes:
+                await files.upload(tmp_path / "source", "w/up")
+                assert await anext(changes) == FileChange("created", "up", is_directory=True)
+            await files.move("w/up", "moved")
+            await files.download("moved", tmp_path / "folder")
+            await files.download("moved/file", tmp_path / "single")
+            await files.remove("moved", recursive=True)
+            assert not await files.exists("moved")
+
+    asyncio.run(work())
+
+    assert (tmp_path / "folder/file").read_bytes() == (tmp_path / "single").read_bytes() == b"data" * 100_000

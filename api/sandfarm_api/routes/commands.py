@@ -1,6 +1,3 @@
-import base64
-import re
-import time
 from typing import Any
 
 from flask import request
@@ -8,32 +5,25 @@ from marshmallow import Schema, ValidationError, fields, validates_schema
 
 from sandfarm_api import inputs
 from sandfarm_api.endpoints import Call, Routes
-from sandfarm_api.fields import Base64, CommandLine, environment, seconds, text, user_name
-from sandfarm_api.guests import guest_link
+from sandfarm_api.fields import Base64, CommandLine, Timestamp, count, environment, seconds, text, user_name
+from sandfarm_api.guest_commands import GuestCommands, check_session_id
 from sandfarm_api.schemas import page_of
-from sandfarm_core.errors import not_found
-from sandfarm_core.guest_link import Attached, Exit, Gap, GuestLink, RunningCommands
-from sandfarm_core.records import new_id
+from sandfarm_core.guest_link import RunningCommand
 from sandfarm_core.tokens import SESSION_TOKEN_LIFE_S
-from sandfarm_guest.protocol import STREAM_NAMES, Chunk
 
 routes = Routes()
 
 INLINE_STDIN_BYTES = 256 << 10
-INLINE_OUTPUT_BYTES = 512 << 10
 
 
-class NewCommandSchema(Schema):
-    command = CommandLine()
-    env = environment()
-    cwd = text(4096, allow_none=True, metadata={"description": "By default the user's home folder."})
-    user = user_name()
-    timeout = seconds("When its whole process tree is killed", allow_none=True)
+class TerminalSchema(Schema):
+    cols = count(1, 10_000, required=True)
+    rows = count(1, 10_000, required=True)
+
+
+class _WithStdin(Schema):
     stdin = fields.String(metadata={"description": "Input, as text. More than 256 KiB goes over the websocket."})
     stdin_base64 = Base64(metadata={"description": "Input, as bytes."})
-    keep_stdin_open = fields.Boolean(
-        load_default=False, metadata={"description": "More input follows on the websocket."}
-    )
 
     @validates_schema
     def check_stdin(self, body: dict[str, Any], **_: Any) -> None:
@@ -41,6 +31,27 @@ class NewCommandSchema(Schema):
             raise ValidationError("Must not be given together with stdin_base64.", "stdin")
         if len(_stdin(body)) > INLINE_STDIN_BYTES:
             raise ValidationError(f"Must be at most {INLINE_STDIN_BYTES} bytes; stream more.", "stdin")
+
+
+class NewCommandSchema(_WithStdin):
+    command = CommandLine()
+    env = environment()
+    cwd = text(4096, allow_none=True, metadata={"description": "By default the user's home folder."})
+    user = user_name()
+    timeout = seconds("When its whole process tree is killed", allow_none=True)
+    keep_stdin_open = fields.Boolean(load_default=False, metadata={"description": "More input follows."})
+    terminal = fields.Nested(
+        TerminalSchema, allow_none=True, metadata={"description": "Run it on a terminal. All output is then stdout."}
+    )
+    detached = fields.Boolean(metadata={"description": "Do not hold it back for a reader that has yet to attach."})
+
+
+class InputSchema(_WithStdin):
+    close = fields.Boolean(load_default=False, metadata={"description": "No more input follows."})
+
+
+class SignalSchema(Schema):
+    signal = count(1, 64, load_default=15)
 
 
 class ResultSchema(Schema):
@@ -76,6 +87,12 @@ class ProcessSchema(Schema):
     pid = fields.Integer()
     command = fields.String()
     user = fields.String()
+    terminal = fields.Boolean()
+    started_at = Timestamp(allow_none=True)
+    stdout_size = fields.Integer(allow_none=True, metadata={"description": "Attach here to skip earlier output."})
+    stderr_size = fields.Integer(allow_none=True)
+    exit_code = fields.Integer(allow_none=True, metadata={"description": "Null while it runs."})
+    reason = fields.String(allow_none=True)
 
 
 def _stdin(body: dict[str, Any]) -> bytes:
@@ -108,62 +125,50 @@ def start_command(call: Call, sandbox_id: str) -> dict[str, Any]:
 
     Its output waits for the websocket at `url`. With `Prefer: wait`, a short command's output comes inline.
     """
-    body, wait_s, idempotency = call.body, inputs.preferred_wait_s(), inputs.idempotency(call.body)
-    session_id = f"cmd{idempotency.key[:20]}" if idempotency else new_id("cmd")
-    with guest_link(call.farm, call.farm.running_sandbox(call.project, sandbox_id)) as link:
-        started = link.ask(
-            Attached,
-            "start",
-            id=session_id,
-            fingerprint=idempotency.fingerprint if idempotency else "",
-            command=body["command"],
-            env=body.get("env") or {},
-            cwd=body.get("cwd"),
-            user=body.get("user"),
-            timeout_s=body.get("timeout"),
-            stdin=base64.b64encode(_stdin(body)).decode(),
-            keep_stdin_open=body["keep_stdin_open"],
-            attach=wait_s > 0,
-            acknowledge=True,  # so that the agent holds what does not fit into this reply
-        )
-        reply = {**_session(call, sandbox_id, session_id), "pid": started.pid}
-        return reply | _collect(link, wait_s) if wait_s else reply
-
-
-def _collect(link: GuestLink, wait_s: float) -> dict[str, Any]:
-    deadline = time.monotonic() + wait_s
-    offsets = dict.fromkeys(STREAM_NAMES, 0)
-    output = {channel: bytearray() for channel in STREAM_NAMES}
-    reply: dict[str, Any] = {"result": None, "truncated": False}
-    while reply["result"] is None and sum(map(len, output.values())) < INLINE_OUTPUT_BYTES:
-        try:
-            event = link.command_event(offsets, deadline - time.monotonic())
-        except TimeoutError:
-            break
-        if isinstance(event, Chunk):
-            output[event.channel] += event.data
-        elif isinstance(event, Gap):
-            reply["truncated"] = True
-        elif isinstance(event, Exit):
-            reply["result"] = event
-            link.acknowledge(offsets)
-    for channel, name in STREAM_NAMES.items():
-        data = output[channel]
-        reply |= {name: data.decode(errors="replace"), f"{name}_base64": data, f"{name}_offset": offsets[channel]}
-    return reply
+    commands = GuestCommands(call.farm, call.project, sandbox_id)
+    started = commands.start(call.body, _stdin(call.body), inputs.idempotency(call.body), inputs.preferred_wait_s())
+    return _session(call, sandbox_id, started["session_id"]) | started
 
 
 @routes.add("POST", "/sandboxes/<sandbox_id>/commands/<session_id>/token", reply=SessionSchema(), statuses=(201,))
 def renew_session_token(call: Call, sandbox_id: str, session_id: str) -> dict[str, Any]:
     """Get a new token, to attach to a command again"""
     call.farm.running_sandbox(call.project, sandbox_id)
-    if not re.fullmatch(r"cmd[0-9a-f]{20}", session_id):
-        raise not_found("command", session_id)
-    return _session(call, sandbox_id, session_id)
+    return _session(call, sandbox_id, check_session_id(session_id))
 
 
 @routes.add("GET", "/sandboxes/<sandbox_id>/processes", reply=page_of(ProcessSchema))
 def list_processes(call: Call, sandbox_id: str) -> dict[str, Any]:
     """List the commands that are running, newest first"""
-    with guest_link(call.farm, call.farm.running_sandbox(call.project, sandbox_id)) as link:
-        return {"data": link.ask(RunningCommands, "list_commands").commands[::-1]}
+    return {"data": GuestCommands(call.farm, call.project, sandbox_id).running()}
+
+
+@routes.add("GET", "/sandboxes/<sandbox_id>/commands/<session_id>", reply=ProcessSchema())
+def get_command(call: Call, sandbox_id: str, session_id: str) -> RunningCommand:
+    """Get a command, which may have ended"""
+    return GuestCommands(call.farm, call.project, sandbox_id).get(session_id)
+
+
+@routes.add("POST", "/sandboxes/<sandbox_id>/commands/<session_id>/signal", body=SignalSchema(), statuses=(204,))
+def signal_command(call: Call, sandbox_id: str, session_id: str) -> None:
+    """Signal a command's process group
+
+    Signal 9 ends its whole process tree. A command that has ended ignores it.
+    """
+    GuestCommands(call.farm, call.project, sandbox_id).signal(session_id, call.body["signal"])
+
+
+@routes.add("POST", "/sandboxes/<sandbox_id>/commands/<session_id>/input", body=InputSchema(), statuses=(204,))
+def write_stdin(call: Call, sandbox_id: str, session_id: str) -> None:
+    """Add to a command's input
+
+    It is refused while more than 1 MiB waits for the command.
+    """
+    commands = GuestCommands(call.farm, call.project, sandbox_id)
+    commands.write_stdin(session_id, _stdin(call.body), close=call.body["close"])
+
+
+@routes.add("POST", "/sandboxes/<sandbox_id>/commands/<session_id>/resize", body=TerminalSchema(), statuses=(204,))
+def resize_terminal(call: Call, sandbox_id: str, session_id: str) -> None:
+    """Resize a command's terminal"""
+    GuestCommands(call.farm, call.project, sandbox_id).resize(session_id, call.body["cols"], call.body["rows"])

@@ -1,43 +1,79 @@
-"""Files in a sandbox. Bytes stream through, and no path is ever opened on a host."""
+"""Files in a sandbox."""
 
+import json
 import os
+import time
 from collections.abc import Iterator
 from typing import Any
 from urllib.parse import quote
 
-from flask import Response
+import msgspec
+from flask import Response, stream_with_context
 from marshmallow import Schema, fields, validate
 
 from sandfarm_api import inputs
-from sandfarm_api.endpoints import BYTES, Call, Routes, streamed
-from sandfarm_api.fields import Timestamp, count, matching, refuse_nul, user_name
-from sandfarm_api.guests import guest_link
+from sandfarm_api.endpoints import BYTES, EVENTS, Call, Routes, streamed
+from sandfarm_api.failures import describe
+from sandfarm_api.fields import Timestamp, count, matching, refuse_nul, seconds, user_name
+from sandfarm_api.guest_files import GuestFiles, WatchNotice
 from sandfarm_api.schemas import page_of
-from sandfarm_core.guest_link import Entry, Listing, Ok, Written
-from sandfarm_guest.protocol import FILE, Chunk
+from sandfarm_core.errors import RequestError
+from sandfarm_core.guest_link import Entry, FileChange
 
 routes = Routes()
 
+TAR = "application/x-tar"
+
+
+def _path() -> fields.String:
+    about = {"description": "A relative path is taken from the user's home folder."}
+    return fields.String(required=True, validate=[validate.Length(1, 4096), refuse_nul], metadata=about)
+
+
+def _mode(default: str) -> fields.String:
+    about = {"description": f"Octal permissions. By default {default}."}
+    return fields.String(validate=matching("[0-7]{3,4}", "octal, such as 755"), metadata=about)
+
+
+def _flag(description: str) -> fields.Boolean:
+    return fields.Boolean(load_default=False, metadata={"description": description})
+
 
 class PathQuery(Schema):
-    path = fields.String(
-        required=True,
-        validate=[validate.Length(1, 4096), refuse_nul],
-        metadata={"description": "A relative path is taken from the user's home folder."},
-    )
+    path = _path()
     user = user_name()
 
 
 class WriteQuery(PathQuery):
-    mode = fields.String(
-        validate=matching("[0-7]{3,4}", "octal, such as 755"),
-        metadata={"description": "Octal permissions. By default 644, or those of the file that is replaced."},
-    )
+    mode = _mode("644, or those of the file that is replaced")
 
 
 class ListQuery(PathQuery):
+    depth = count(1, 100, load_default=1)
     limit = count(1, 500, load_default=500)
-    cursor = fields.String(load_default="", validate=matching("([0-9a-f]{2}){0,255}", "a `next_cursor`"))
+    cursor = fields.String(load_default="", validate=matching("([0-9a-f]{2}){0,4096}", "a `next_cursor`"))
+
+
+class StatQuery(PathQuery):
+    follow_symlinks = _flag("Describe what a link leads to, under its real path.")
+
+
+class DirectoryQuery(PathQuery):
+    mode = _mode("755")
+    exist_ok = _flag("Succeed if the folder is there already.")
+
+
+class MoveQuery(PathQuery):
+    destination = _path()
+
+
+class RemoveQuery(PathQuery):
+    recursive = _flag("Remove a folder with all that it holds.")
+
+
+class WatchQuery(PathQuery):
+    recursive = _flag("Watch the folders below it too.")
+    timeout = seconds("When the watch ends")
 
 
 class EntrySchema(Schema):
@@ -47,10 +83,21 @@ class EntrySchema(Schema):
     size = fields.Integer()
     mode = fields.Integer()
     modified_at = Timestamp()
+    owner = fields.String(allow_none=True, metadata={"description": "A name, or else the number."})
+    group = fields.String(allow_none=True)
+    symlink_target = fields.String(allow_none=True, metadata={"description": "As the link spells it."})
 
 
-def _location(call: Call) -> dict[str, Any]:
-    return {"path": call.query["path"], "user": call.query.get("user")}
+def _files(call: Call, sandbox_id: str) -> GuestFiles:
+    return GuestFiles(call.farm, call.project, sandbox_id, call.query.get("user"))
+
+
+def _given_mode(call: Call) -> int | None:
+    return int(call.query["mode"], 8) if "mode" in call.query else None
+
+
+def _attachment(name: str) -> dict[str, str]:
+    return {"Content-Disposition": f"attachment; filename*=UTF-8''{quote(name, safe='', errors='surrogateescape')}"}
 
 
 @routes.add("GET", "/sandboxes/<sandbox_id>/files", query=PathQuery(), reply=BYTES)
@@ -59,14 +106,8 @@ def read_file(call: Call, sandbox_id: str) -> Response:
 
     If reading fails midway the connection is cut, so a partial file never looks whole.
     """
-
-    def download() -> Iterator[bytes]:
-        with guest_link(call.farm, call.farm.running_sandbox(call.project, sandbox_id)) as link:
-            link.ask(Ok, "read_file", **_location(call))
-            yield from link.file_blocks()
-
-    name = quote(os.path.basename(call.query["path"]), safe="", errors="surrogateescape")
-    return streamed(download(), BYTES, {"Content-Disposition": f"attachment; filename*=UTF-8''{name}"})
+    path = call.query["path"]
+    return streamed(_files(call, sandbox_id).read(path), BYTES, _attachment(os.path.basename(path)))
 
 
 @routes.add("PUT", "/sandboxes/<sandbox_id>/files", query=WriteQuery(), body=BYTES, reply=EntrySchema())
@@ -75,20 +116,98 @@ def write_file(call: Call, sandbox_id: str) -> Entry:
 
     Missing folders are made. The file is replaced only once all of it has arrived.
     """
-    mode = int(call.query["mode"], 8) if "mode" in call.query else None
-    with guest_link(call.farm, call.farm.running_sandbox(call.project, sandbox_id)) as link:
-        link.ask(Ok, "write_file", mode=mode, **_location(call))
-        offset = 0
-        for block in inputs.body_blocks():
-            link.send(Chunk(FILE, offset, block))
-            offset += len(block)
-        return link.ask(Written, "end").entry
+    return _files(call, sandbox_id).write(call.query["path"], inputs.body_blocks(), _given_mode(call))
+
+
+@routes.add("DELETE", "/sandboxes/<sandbox_id>/files", query=RemoveQuery(), statuses=(204,))
+def remove_file(call: Call, sandbox_id: str) -> None:
+    """Remove a file, a link or a folder"""
+    _files(call, sandbox_id).remove(call.query["path"], recursive=call.query["recursive"])
+
+
+@routes.add("GET", "/sandboxes/<sandbox_id>/files/entry", query=StatQuery(), reply=EntrySchema())
+def stat_file(call: Call, sandbox_id: str) -> Entry:
+    """Describe a file, a link or a folder"""
+    return _files(call, sandbox_id).stat(call.query["path"], follow_symlinks=call.query["follow_symlinks"])
 
 
 @routes.add("GET", "/sandboxes/<sandbox_id>/files/entries", query=ListQuery(), reply=page_of(EntrySchema))
 def list_directory(call: Call, sandbox_id: str) -> dict[str, Any]:
-    """List a folder, by name"""
-    page = {"after": call.query["cursor"], "limit": call.query["limit"]}
-    with guest_link(call.farm, call.farm.running_sandbox(call.project, sandbox_id)) as link:
-        listing = link.ask(Listing, "list_directory", **page, **_location(call))
+    """List a folder, depth first and by name"""
+    page = {name: call.query[name] for name in ("depth", "cursor", "limit")}
+    listing = _files(call, sandbox_id).list(call.query["path"], **page)
     return {"data": listing.entries, "next_cursor": listing.more_after}
+
+
+@routes.add("POST", "/sandboxes/<sandbox_id>/files/directory", query=DirectoryQuery(), reply=EntrySchema())
+def make_directory(call: Call, sandbox_id: str) -> Entry:
+    """Make a folder, and those above it"""
+    query = call.query
+    return _files(call, sandbox_id).make_directory(query["path"], mode=_given_mode(call), exist_ok=query["exist_ok"])
+
+
+@routes.add("POST", "/sandboxes/<sandbox_id>/files/move", query=MoveQuery(), reply=EntrySchema())
+def move_file(call: Call, sandbox_id: str) -> Entry:
+    """Give a file or a folder another path
+
+    Missing folders are made. A file or an empty folder at the destination is replaced.
+    """
+    return _files(call, sandbox_id).move(call.query["path"], call.query["destination"])
+
+
+@routes.add("GET", "/sandboxes/<sandbox_id>/files/archive", query=PathQuery(), reply=TAR)
+def read_archive(call: Call, sandbox_id: str) -> Response:
+    """Read what a folder holds, as a tar archive
+
+    Code in the sandbox can shape the archive at will, so unpack it with care. `Sandfarm-File-Bytes`, if present,
+    is the size of its files.
+    """
+    path = call.query["path"]
+    headers = _attachment(f"{os.path.basename(path.rstrip('/')) or 'root'}.tar")
+    blocks = _files(call, sandbox_id).read_archive(
+        path, lambda size: headers.update({"Sandfarm-File-Bytes": str(size)})
+    )
+    return streamed(blocks, TAR, headers)
+
+
+@routes.add("PUT", "/sandboxes/<sandbox_id>/files/archive", query=PathQuery(), body=TAR, reply=EntrySchema())
+def write_archive(call: Call, sandbox_id: str) -> Entry:
+    """Unpack a tar archive, which may be compressed, into a folder
+
+    The folder is made if it is missing. What it holds already stays, unless the archive has the same name.
+    """
+    return _files(call, sandbox_id).write_archive(call.query["path"], inputs.body_blocks())
+
+
+@routes.add("GET", "/sandboxes/<sandbox_id>/files/events", query=WatchQuery(), reply=EVENTS)
+def watch_directory(call: Call, sandbox_id: str) -> Response:
+    """Follow the changes in a folder
+
+    `ready` comes first, then a `change` for each, and last `end` or `error`.
+    """
+    query = call.query
+    events = _files(call, sandbox_id).watch(query["path"], recursive=query["recursive"], timeout_s=query.get("timeout"))
+    next(events)  # While it gets ready, a failure can still be a status.
+    messages = stream_with_context(_watch_messages(call, events))
+    return Response(messages, mimetype=EVENTS, headers={"Cache-Control": "no-cache", "X-Accel-Buffering": "no"})
+
+
+def _watch_messages(call: Call, events: Iterator[FileChange | WatchNotice]) -> Iterator[str]:
+    def message(name: str, data: dict[str, Any]) -> str:
+        return f"event: {name}\ndata: {json.dumps(data)}\n\n"
+
+    yield message("ready", {})
+    checked_at = time.monotonic()
+    try:
+        for event in events:
+            if time.monotonic() - checked_at >= call.farm.settings.heartbeat_s:
+                if not call.farm.store.api_keys.find(call.secret):
+                    raise RequestError("unauthorized", "the API key was revoked")
+                checked_at = time.monotonic()
+            yield (
+                message("change", msgspec.structs.asdict(event)) if isinstance(event, FileChange) else ": heartbeat\n\n"
+            )
+    except RequestError as error:
+        yield message("error", describe(error))
+    else:
+        yield message("end", {})

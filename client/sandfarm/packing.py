@@ -1,0 +1,88 @@
+"""Turns a local file or folder into the body of an upload."""
+
+import os
+import stat
+import tarfile
+from collections.abc import Iterator
+
+from sandfarm.errors import SandfarmError
+from sandfarm.file_models import ProgressCallback, Transfer
+
+_BLOCK_BYTES = 256 << 10
+_TYPES = {stat.S_IFREG: tarfile.REGTYPE, stat.S_IFDIR: tarfile.DIRTYPE, stat.S_IFLNK: tarfile.SYMTYPE}
+
+
+class Packer:
+    def __init__(self, source: str, on_progress: ProgressCallback | None) -> None:
+        self._source = source
+        self._on_progress = on_progress or (lambda _: None)
+        status = os.stat(source)
+        self.is_folder = stat.S_ISDIR(status.st_mode)
+        # A pipe's permissions say nothing of what comes through it.
+        self.mode = status.st_mode & 0o777 if stat.S_ISREG(status.st_mode) else None
+        self.transfer = Transfer(total_bytes=None if self.mode is None else status.st_size)
+        if self.is_folder:
+            self.transfer.total_bytes = sum(s.st_size for _, s in self._walk() if stat.S_ISREG(s.st_mode))
+
+    def blocks(self) -> Iterator[bytes]:
+        """A file's bytes, or a tar archive of what a folder holds."""
+        return _coalesced(self._archive()) if self.is_folder else self._file()
+
+    def _file(self) -> Iterator[bytes]:
+        with open(self._source, "rb") as file:
+            while block := file.read(_BLOCK_BYTES):
+                yield self._counted(block)
+        self.transfer.files += 1
+
+    def _archive(self) -> Iterator[bytes]:
+        for name, status in self._walk():
+            path, member = os.path.join(self._source, name), tarfile.TarInfo(name)
+            if stat.S_IFMT(status.st_mode) not in _TYPES:
+                self.transfer.skipped[name] = "it is not a file, a folder or a symbolic link"
+                continue
+            member.type = _TYPES[stat.S_IFMT(status.st_mode)]
+            member.mode, member.mtime = stat.S_IMODE(status.st_mode), int(status.st_mtime)
+            member.linkname = os.readlink(path) if member.issym() else ""
+            member.size = status.st_size if member.isreg() else 0
+            yield member.tobuf(tarfile.GNU_FORMAT, "utf-8", "surrogateescape")
+            if member.isreg():
+                yield from self._contents(path, member.size)
+        yield bytes(2 * tarfile.BLOCKSIZE)
+
+    def _contents(self, path: str, size: int) -> Iterator[bytes]:
+        with open(path, "rb") as file:
+            for start in range(0, size, _BLOCK_BYTES):
+                wanted = min(_BLOCK_BYTES, size - start)
+                if len(block := file.read(wanted)) < wanted:
+                    raise SandfarmError(f"{path} shrank while it was read")
+                yield self._counted(block)
+        self.transfer.files += 1
+        yield bytes(-size % tarfile.BLOCKSIZE)
+
+    def _counted(self, block: bytes) -> bytes:
+        self.transfer.bytes += len(block)
+        self._on_progress(self.transfer)
+        return block
+
+    def _walk(self) -> Iterator[tuple[str, os.stat_result]]:
+        folders = [""]
+        while folders:
+            folder = folders.pop()
+            for child in sorted(os.listdir(os.path.join(self._source, folder))):
+                name = os.path.join(folder, child)
+                status = os.lstat(os.path.join(self._source, name))
+                yield name, status
+                if stat.S_ISDIR(status.st_mode):
+                    folders.append(name)
+
+
+def _coalesced(pieces: Iterator[bytes]) -> Iterator[bytes]:
+    """Many small files would otherwise cost a packet for each header."""
+    block = bytearray()
+    for piece in pieces:
+        block += piece
+        if len(block) >= _BLOCK_BYTES:
+            yield bytes(block)
+            block.clear()
+    if block:
+        yield bytes(block)

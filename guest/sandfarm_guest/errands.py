@@ -1,0 +1,143 @@
+"""Requests that may take long. Each gets a fork of the agent, which has the connection to itself and may block."""
+
+from __future__ import annotations
+
+import gc
+import os
+import signal
+import sys
+from contextlib import suppress
+
+from sandfarm_guest import files, protocol
+from sandfarm_guest.errors import Refusal
+from sandfarm_guest.machine import write_file
+from sandfarm_guest.protocol import FILE, MAX_CHUNK_BYTES, Chunk
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import socket
+
+    from sandfarm_guest.accounts import Account
+    from sandfarm_guest.connection import Connection
+    from sandfarm_guest.protocol import Message
+
+_RECURSION_LIMIT = 5000  # A path has room for 2,048 levels.
+
+
+class HostLeft(Exception):
+    """The connection closed. It is no OSError, so that it is not taken for a fault of some file."""
+
+
+class Host:
+    """The blocking end of a connection."""
+
+    def __init__(self, peer: socket.socket) -> None:
+        peer.setblocking(True)
+        self._peer = peer
+        self._decoder = protocol.Decoder()
+        self._offset = 0
+
+    def fileno(self) -> int:
+        return self._peer.fileno()
+
+    def send(self, frame: Message | Chunk) -> None:
+        try:
+            self._peer.sendall(protocol.encode(frame))
+        except OSError:
+            raise HostLeft from None
+
+    def send_bytes(self, data: bytes) -> None:
+        for start in range(0, len(data), MAX_CHUNK_BYTES):
+            self.send(Chunk(FILE, self._offset + start, data[start : start + MAX_CHUNK_BYTES]))
+        self._offset += len(data)
+
+    def receive(self) -> Message | Chunk:
+        while (frame := self._decoder.next_frame()) is None:
+            try:
+                data = self._peer.recv(MAX_CHUNK_BYTES)
+            except OSError:
+                data = b""
+            if not data:
+                raise HostLeft
+            self._decoder.feed(data)
+        return frame
+
+
+def start(connection: Connection, account: Account, path: str, request: Message) -> None:
+    try:
+        pid = os.fork()
+    except OSError as error:
+        raise Refusal("sandbox_exhausted", f"cannot start a process: {error.strerror}") from None
+    if pid:
+        return connection.close()
+    try:
+        host = Host(connection.inherit())
+        _leave_the_agent(host.fileno())
+        with suppress(HostLeft):
+            _answer(host, account, path, request)
+            while True:  # The host closes first.
+                host.receive()
+    except Exception:
+        sys.excepthook(*sys.exc_info())
+    finally:
+        os._exit(0)
+
+
+def _leave_the_agent(kept_fd: int) -> None:
+    gc.freeze()  # The agent's objects must never close descriptors whose numbers are in use again.
+    signal.set_wakeup_fd(-1)
+    os.closerange(3, kept_fd)
+    os.closerange(kept_fd + 1, os.sysconf("SC_OPEN_MAX"))
+    with suppress(OSError):
+        write_file("/proc/self/oom_score_adj", "1000")
+    os.setpriority(os.PRIO_PROCESS, 0, 0)
+    sys.setrecursionlimit(_RECURSION_LIMIT)
+
+
+def _answer(host: Host, account: Account, path: str, request: Message) -> None:
+    try:
+        try:
+            host.send(_run(host, account, path, request))
+        except OSError as error:
+            raise Refusal.of(error, os.fsdecode(error.filename or path)) from None
+        except RecursionError:
+            raise Refusal("invalid_request", f"{path}: its folders are nested too deeply") from None
+    except Refusal as refusal:
+        host.send({"type": "error", "code": refusal.code, "message": str(refusal)})
+
+
+def _run(host: Host, account: Account, path: str, request: Message) -> Message:
+    """Returns the last message. What is imported here would slow the start of every sandbox."""
+    kind = request["type"]
+    if kind == "list_directory":
+        page = files.list_directory(account, path, request["after"], request["limit"], request["depth"])
+        return {"type": "ok", **page}
+    if kind == "watch":
+        from sandfarm_guest import watching
+
+        with account:
+            watching.watch(host, path, request["recursive"])
+        return {"type": "end"}
+    if kind == "read_archive":
+        from sandfarm_guest import archives
+
+        with account:
+            archives.pack(host, path)
+        return {"type": "end"}
+    if kind == "write_archive":
+        from sandfarm_guest import archives
+
+        with account:
+            archives.unpack(host, path)
+        return {"type": "ok", **files.describe(account, path, follow_symlinks=False)}
+
+    from sandfarm_guest import trees
+
+    if kind == "remove":
+        with account:
+            trees.remove(path, request["recursive"])
+        return {"type": "ok"}
+    destination = account.resolve(request["destination"])
+    with account:
+        trees.move(path, destination)
+    return {"type": "ok", **files.describe(account, destination, follow_symlinks=False)}
