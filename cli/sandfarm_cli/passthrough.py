@@ -1,6 +1,7 @@
 """Joins a remote command to this process's streams, signals and exit code."""
 
 import os
+import select
 import signal
 import sys
 import threading
@@ -10,8 +11,8 @@ from typing import Unpack
 
 import typer
 
-from sandfarm import Command, Sandbox, SandfarmError
-from sandfarm.models import CommandOptions
+from sandfarm import Command, CommandResult, Sandbox, SandfarmError
+from sandfarm.models import CommandLine, CommandOptions, Output
 from sandfarm_cli.output import say
 
 # As `timeout` and `docker run` have them.
@@ -29,42 +30,71 @@ def farm_faults_as_exit_code() -> Iterator[None]:
 
 def pass_through(sandbox: Sandbox, words: list[str], **options: Unpack[CommandOptions]) -> int:
     """Run a command, and return the code to exit with."""
-    is_shell_line = len(words) == 1 and len(words[0].split()) > 1
-    with sandbox.start(words[0] if is_shell_line else words, keep_stdin_open=True, **options) as command:
-        threading.Thread(target=_forward_stdin, args=(command,), daemon=True).start()
+    with sandbox.start(command_line(words), keep_stdin_open=True, **options) as command:
+        threading.Thread(target=_forward_stdin, args=(command, True), daemon=True).start()
         with _forwarding_signals(command):
             try:
                 for output in command:
-                    target = (sys.stdout if output.stream == "stdout" else sys.stderr).fileno()
-                    rest = memoryview(output.data)
-                    while rest:
-                        rest = rest[os.write(target, rest) :]
+                    show(output)
             except BrokenPipeError:  # as in `sandfarm run -- yes | head`
                 command.kill()
                 return 128 + signal.SIGPIPE
-        result = command.wait()
+        return exit_code_of(command.wait(), sandbox, options.get("timeout"))
+
+
+def follow(sandbox: Sandbox, command: Command, *, with_stdin: bool) -> int:
+    """Join a command that runs already. Neither Ctrl-C nor the end of stdin reaches it."""
+    if with_stdin:
+        threading.Thread(target=_forward_stdin, args=(command, False), daemon=True).start()
+    for output in command:
+        show(output)
+    return exit_code_of(command.wait(), sandbox)
+
+
+def command_line(words: list[str]) -> CommandLine:
+    is_shell_line = len(words) == 1 and len(words[0].split()) > 1
+    return words[0] if is_shell_line else words
+
+
+def show(output: Output) -> None:
+    target = (sys.stdout if output.stream == "stdout" else sys.stderr).fileno()
+    rest = memoryview(output.data)
+    while rest:
+        try:
+            rest = rest[os.write(target, rest) :]
+        except BlockingIOError:  # Another program has left the terminal or pipe non-blocking.
+            select.select([], [target], [])
+
+
+def exit_code_of(result: CommandResult, sandbox: Sandbox, timeout: float | None = None) -> int:
+    """Also says what the code alone would not."""
     if result.truncated:
-        say("some output was lost while the connection was down")
+        say("some output is missing: the sandbox keeps only the latest while nobody reads")
     if result.reason == "out_of_memory":
         say(f"the command ran out of memory; the sandbox has {sandbox.info.memory_mib} MiB")
     if result.reason == "timeout":
-        say(f"the command timed out after {options['timeout']:g} s")
+        say(f"the command timed out after {timeout:g} s" if timeout else "the command timed out")
         return EXIT_TIMEOUT
     return result.exit_code
 
 
-def _forward_stdin(command: Command) -> None:
+def _forward_stdin(command: Command, with_its_end: bool) -> None:
     with suppress(SandfarmError):  # The main thread reports it.
-        while data := _read_stdin():
+        while data := read_stdin():
             command.write(data)
-        command.close_stdin()
+        if with_its_end:
+            command.close_stdin()
 
 
-def _read_stdin() -> bytes:
-    try:
-        return os.read(0, 256 << 10) if sys.stdin else b""
-    except OSError:
-        return b""
+def read_stdin() -> bytes:
+    while sys.stdin:
+        try:
+            return os.read(0, 256 << 10)
+        except BlockingIOError:
+            select.select([0], [], [])
+        except OSError:
+            break
+    return b""
 
 
 @contextmanager
