@@ -23,6 +23,7 @@ from sandfarm.file_models import FileChange, Transfer
 from sandfarm.job_models import Artifact, Artifacts, Job, JobFile, JobResult
 from sandfarm.metrics import Usage
 from sandfarm.models import CommandResult, Event, FileEntry, Operation, Output, Phase, Process, SandboxInfo, Snapshot
+from sandfarm.network_calls import NetworkEntry, NetworkPolicy, Secret
 from sandfarm.port_calls import Port, PortAccess
 from sandfarm.sandbox import Sandbox
 
@@ -48,6 +49,8 @@ __all__ = [
     "Job",
     "JobFile",
     "JobResult",
+    "NetworkEntry",
+    "NetworkPolicy",
     "NotFound",
     "Operation",
     "OperationFailed",
@@ -62,6 +65,7 @@ __all__ = [
     "SandboxEnded",
     "SandboxInfo",
     "SandfarmError",
+    "Secret",
     "Snapshot",
     "Transfer",
     "Unavailable",

@@ -61,3 +61,8 @@ def invalid(field: str, problem: str) -> RequestError:
 
 def not_found(kind: str, name: str) -> RequestError:
     return RequestError("not_found", f"there is no {kind} {name!r}")
+
+
+def cause_of(error: Exception) -> str:
+    """What a user may be told about a failure on a host."""
+    return str(error) if isinstance(error, SandfarmError | OSError) else "see its log"

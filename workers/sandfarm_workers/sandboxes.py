@@ -6,7 +6,8 @@ from functools import partial
 import structlog
 from redis import RedisError
 
-from sandfarm_core.errors import HostError, SandfarmError
+from sandfarm_core.errors import HostError
+from sandfarm_core.errors import cause_of as cause_of
 from sandfarm_core.states import EndReason, SandboxState
 from sandfarm_core.store import Store
 from sandfarm_core.store.lifecycle import Claim
@@ -16,10 +17,6 @@ from sandfarm_workers.saved_states import SavedStates
 from sandfarm_workers.tenancy import Tenancy
 
 log = structlog.get_logger()
-
-
-def cause_of(error: Exception) -> str:
-    return str(error) if isinstance(error, SandfarmError | OSError) else "see its log"
 
 
 class HostSandboxes:

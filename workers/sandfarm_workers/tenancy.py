@@ -102,6 +102,11 @@ class Tenancy:
             self._hand_over(machine, tenant, template, env)
             self._backend.resume(machine)  # only now, so that its processes find their network ready
 
+    def resume(self, machine: Machine) -> None:
+        """Let a paused machine run, and tell its agent what it has missed."""
+        self._backend.resume(machine)
+        self._egress.catch_up(machine)
+
     def remove(self, tenant_id: str, epoch: int) -> None:
         if machine := self.machine(tenant_id, epoch):
             self._egress.close(machine)

@@ -11,7 +11,7 @@ from pathlib import Path
 import structlog
 from redis import RedisError
 
-from sandfarm_core.errors import HostError
+from sandfarm_core.errors import HostError, cause_of
 from sandfarm_core.records import Failure, SavedState
 from sandfarm_core.settings import Settings
 from sandfarm_core.states import OperationKind, SandboxState
@@ -20,7 +20,7 @@ from sandfarm_core.store.lifecycle import Claim
 from sandfarm_workers.backends.base import Backend
 from sandfarm_workers.machines import ENV_FILE, Machine
 from sandfarm_workers.operations import Superseded, require
-from sandfarm_workers.sandboxes import HostSandboxes, cause_of
+from sandfarm_workers.sandboxes import HostSandboxes
 from sandfarm_workers.saved_states import SavedStates, folder_of
 from sandfarm_workers.tenancy import Tenancy
 
@@ -54,7 +54,7 @@ class HostTransitions:
         self._attempt(claim, "pause", work)
 
     def wake(self, claim: Claim) -> None:
-        self._bring_to_run(claim, "wake", lambda: self._backend.resume(self._machine(claim)))
+        self._bring_to_run(claim, "wake", lambda: self._tenancy.resume(self._machine(claim)))
 
     def roll_back(self, claim: Claim) -> None:
         self._bring_to_run(claim, "roll back", lambda: self._sandboxes.provide_machine(claim))
@@ -142,7 +142,7 @@ class HostTransitions:
 
     def _restore_pace(self, claim: Claim) -> None:
         is_paused = claim.sandbox.state is SandboxState.PAUSED
-        (self._backend.pause if is_paused else self._backend.resume)(self._machine(claim))
+        (self._backend.pause if is_paused else self._tenancy.resume)(self._machine(claim))
 
     def _machine(self, claim: Claim) -> Machine:
         machine = self._tenancy.machine(claim.sandbox.id, claim.sandbox.epoch)
