@@ -1,12 +1,15 @@
 """Turns the jobs of one request into one stored object and one step in Redis."""
 
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from sandfarm_api.farm import Farm
+from sandfarm_api.policies import stored_policy
 from sandfarm_api.template_choice import choose_template
+from sandfarm_core.builds import AwaitingJob
 from sandfarm_core.errors import RequestError, invalid
 from sandfarm_core.jobs import JobInput
 from sandfarm_core.records import Span, Task, TaskOrder, new_id
@@ -15,22 +18,27 @@ from sandfarm_core.states import TaskKind
 from sandfarm_scheduler.placement import Idempotency
 
 DEFAULT_TIMEOUT_S = 300
+_SIZES = ("cpus", "memory_mib", "disk_mib")
 
 
 def accept_jobs(farm: Farm, project: str, body: dict[str, Any], idempotency: Idempotency | None) -> list[Task]:
     """Queue all of the jobs, or none."""
     folder = f"job-inputs/{new_id('in')}"
     key, packed = f"{folder}/input", bytearray()
-    find_template = cache(lambda name: choose_template(farm, project, name).template)
+    choose = cache(partial(choose_template, farm, project))
     orders = []
     for index, job in enumerate(body.get("jobs", [body])):
         try:
             encoded = msgspec.msgpack.encode(_input_of(job, farm.settings.max_lifetime_s))
-            order = TaskOrder(
+            choice = choose(job["template"], job.get("image"), job.get("registry_auth"))
+            network = stored_policy(farm.store, project, job.get("network")) or choice.template.network
+            sizes = {name: job.get(name) or getattr(choice.shape, name, None) for name in _SIZES}
+            make_order = partial(AwaitingJob, awaits=choice.awaits) if choice.awaits else partial(TaskOrder)
+            order = make_order(
                 id=new_id("job"),
                 kind=TaskKind.JOB,
-                template=find_template(job["template"]),
-                shape=choose_shape(farm.settings, job.get("cpus"), job.get("memory_mib"), job.get("disk_mib")),
+                template=replace(choice.template, network=network),
+                shape=choose_shape(farm.settings, **sizes),
                 input=Span(key, len(packed), len(encoded)),
                 priority=job.get("priority") or 0,
                 labels=job.get("labels") or {},

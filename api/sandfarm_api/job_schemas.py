@@ -17,7 +17,9 @@ from sandfarm_api.fields import (
     text,
     user_name,
 )
+from sandfarm_api.policies import policy_field
 from sandfarm_api.schemas import FailureSchema
+from sandfarm_api.template_choice import ImageFields
 from sandfarm_core.jobs import InputFile, result_of
 from sandfarm_core.records import BASE_TEMPLATE, Task
 from sandfarm_core.states import Isolation, OperationState
@@ -69,7 +71,7 @@ def _size() -> fields.Integer:
     return count(1, 1 << 30, strict=True, allow_none=True, metadata={"description": "Rounded up, as for a sandbox."})
 
 
-class NewJobSchema(Schema):
+class NewJobSchema(ImageFields):
     template = text(256, load_default=BASE_TEMPLATE)
     cpus = _size()
     memory_mib = _size()
@@ -78,6 +80,7 @@ class NewJobSchema(Schema):
         Isolation, by_value=True, allow_none=True, metadata={"description": "The least isolation that will do."}
     )
     env = environment()
+    network = policy_field()
     labels = labels()
     command = CommandLine()
     cwd = text(4096, allow_none=True, metadata={"description": "Relative `files` and `collect` are taken from it too."})

@@ -17,6 +17,9 @@ class JobFile:
 
 
 class JobOptions(TypedDict, total=False):
+    image: str | None  # an OCI image, in place of a template
+    registry_auth: Mapping[str, str] | None
+    network: str | Mapping[str, Any] | None  # an egress policy, or a profile's name
     template: str
     cpus: int | None
     memory_mib: int | None

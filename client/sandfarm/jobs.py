@@ -1,13 +1,14 @@
 """Jobs, for the blocking client."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Unpack
 
-from sandfarm import job_calls
+from sandfarm import job_calls, network_calls
 from sandfarm.errors import SandfarmError
 from sandfarm.job_models import Artifacts, Job, JobFilters, JobOptions, JobSpec
 from sandfarm.models import CommandLine, Stream
+from sandfarm.network_calls import NetworkEntry
 from sandfarm.transport import Backoff, Transport
 
 
@@ -64,6 +65,10 @@ class Jobs:
                 return
             except SandfarmError as error:
                 time.sleep(backoff.pause_after(error))
+
+    def network_log(self, job_id: str) -> Sequence[NetworkEntry]:
+        """What the job was allowed and refused, newest first."""
+        return list(self._transport.pages(network_calls.read_log(job_id, "jobs")))
 
     def artifacts(self, job_id: str) -> Artifacts:
         return self._transport.send(job_calls.list_artifacts(job_id))

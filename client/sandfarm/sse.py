@@ -8,6 +8,7 @@ from sandfarm.errors import unavailable
 from sandfarm.evaluation_models import Evaluation
 from sandfarm.job_models import parse_job
 from sandfarm.models import Event, Operation, SandboxInfo, parse
+from sandfarm.template_models import parse_build
 
 
 class EventReader:
@@ -40,6 +41,8 @@ class EventReader:
                 yield Event(int(fields["id"]), parse(SandboxInfo, json.loads(fields["data"])))
             case "job":
                 yield Event(int(fields["id"]), parse_job(json.loads(fields["data"])))
+            case "build":
+                yield Event(int(fields["id"]), parse_build(json.loads(fields["data"])))
             case "evaluation":
                 yield Event(int(fields["id"]), parse(Evaluation, json.loads(fields["data"])))
             case "gap":

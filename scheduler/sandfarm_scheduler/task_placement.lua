@@ -19,9 +19,20 @@ end
 local function add_task(task, project, position)
   task.version, task.created_at, task.project, task.seq = VERSION, now, project, 0
   task.state, task.epoch, task.faults, task.position = 'queued', 0, 0, position
-  enqueue_task(task)
+  if not task.awaits then
+    enqueue_task(task)
+  end
   if task.deadline_s then
     redis.call('ZADD', key('task-deadlines'), now + math.ceil(task.deadline_s * 1000), task.id)
+  end
+end
+
+local function await_build(job)
+  local build = load('task', job.awaits)
+  if build.ended_at then
+    release_job(job, outcome_of(build))
+  else
+    redis.call('SADD', key('build-waiters', build.id), job.id)
   end
 end
 
@@ -41,11 +52,49 @@ function actions.submit_jobs(request)
     add_task(job, request.project, counter + index)
     insert('task', job)
     ids[index] = job.id
+    if job.awaits then
+      await_build(job)
+    end
   end
   redis.call('SET', key('input-users', folder_of(request.tasks[1].input)), #ids)
   remember(request.project, request, ids)
   announce_room()
   return request.tasks
+end
+
+-- Builds are forgotten as tasks, so their own index is trimmed whenever it grows.
+local function index_build(build)
+  local index = key('project', build.project, 'build', 'all')
+  for _, id in ipairs(redis.call('ZRANGE', index, 0, 9)) do
+    if redis.call('EXISTS', key('task', id)) == 0 then
+      redis.call('ZREM', index, id)
+    end
+  end
+  redis.call('ZADD', index, build.seq, build.id)
+end
+
+function actions.submit_build(request)
+  local build = request.task
+  local earlier, conflict = recall(request.project, request)
+  earlier = earlier or (request.import_key and redis.call('HGET', key('imports'), request.import_key))
+  local answer = (earlier and load('task', earlier)) or conflict or refuse_if_any_cannot_fit({build})
+  if answer then
+    return answer
+  end
+  build.import_key = request.import_key
+  add_task(build, request.project, (redis.call('GET', key('project', request.project, 'seq')) or 0) + 1)
+  insert('task', build)
+  index_build(build)
+  redis.call('SET', key('input-users', folder_of(build.input)), 1)
+  if request.credentials then
+    redis.call('SET', key('build-credentials', build.id), cjson.encode(request.credentials))
+  end
+  if build.import_key then
+    redis.call('HSET', key('imports'), build.import_key, build.id)
+  end
+  remember(request.project, request, build.id)
+  announce_room()
+  return build
 end
 
 function actions.submit_evaluation(request)

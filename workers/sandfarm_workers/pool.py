@@ -19,7 +19,7 @@ _REFILL_DELAY_S = 0.1
 
 
 class WarmPool:
-    """Keeps `pool_size` machines for each standing blueprint, and for each one asked for lately.
+    """Keeps a standing number of machines for some blueprints, and `pool_size` for others asked for lately.
 
     It holds at most `pool_budget` machines, and only memory that no sandbox has.
     """
@@ -30,7 +30,8 @@ class WarmPool:
         self._spare_memory_mib = spare_memory_mib
         self._lock = threading.Lock()
         self._ready: list[tuple[Blueprint, Machine]] = []
-        self._standing: list[Blueprint] = []
+        self._standing: dict[Blueprint, int] = {}
+        self.limit = settings.pool_budget
         self._asked_at: dict[Blueprint, float] = {}
         self._failed_at: dict[Blueprint, float] = {}
         self._changed = threading.Event()
@@ -49,8 +50,13 @@ class WarmPool:
         self._thread.join()
         self._shrink_to([])
 
-    def keep_warm(self, blueprints: list[Blueprint]) -> None:
-        self._standing = blueprints
+    def keep_warm(self, sizes: dict[Blueprint, int]) -> None:
+        """Where the budget is short, earlier blueprints go first."""
+        self._standing = sizes
+
+    def limit_to(self, machines: int) -> None:
+        self.limit = min(machines, self._settings.pool_budget)
+        self._changed.set()
 
     def review(self) -> None:
         """Catch up with demand that has lapsed, memory that was freed and machines that have died."""
@@ -75,12 +81,17 @@ class WarmPool:
             now = time.monotonic()
             self._asked_at = {key: at for key, at in self._asked_at.items() if now - at < _DEMAND_LASTS_S}
             recent = sorted(self._asked_at, key=self._asked_at.__getitem__, reverse=True)
-        wanted, memory_mib = [], self._spare_memory_mib()
-        for blueprint in list(dict.fromkeys(recent + self._standing)) * self._settings.pool_size:
-            if blueprint.shape.memory_mib <= memory_mib:
-                memory_mib -= blueprint.shape.memory_mib
-                wanted.append(blueprint)
-        return wanted[: self._settings.pool_budget]
+        standing = self._standing
+        sizes = {key: standing.get(key, self._settings.pool_size) for key in [*recent, *standing]}
+        wanted, memory_mib = list[Blueprint](), self._spare_memory_mib()
+        for turn in range(max(sizes.values(), default=0)):
+            for blueprint, size in sizes.items():
+                if len(wanted) >= self.limit:
+                    return wanted
+                if turn < size and blueprint.shape.memory_mib <= memory_mib:
+                    memory_mib -= blueprint.shape.memory_mib
+                    wanted.append(blueprint)
+        return wanted
 
     def _shrink_to(self, wanted: list[Blueprint]) -> list[Blueprint]:
         """Remove the machines that are not wanted or have died. Returns what is then lacking."""

@@ -25,6 +25,13 @@ TO_BUILD = {
     "mksquashfs": "squashfs-tools",
     "/usr/share/keyrings/debian-archive-keyring.gpg": "debian-archive-keyring",
 }
+# For users' templates. A host without skopeo does all but pull images.
+TO_IMPORT = {
+    "setpriv": "util-linux",
+    "skopeo": "skopeo",
+    "sqfstar": "squashfs-tools",
+    "/etc/ssl/certs/ca-certificates.crt": "ca-certificates",
+}
 NEEDED = {
     "container": _TO_RUN | {"runc": "runc", "mount": "mount", "unsquashfs": "squashfs-tools"},
     "firecracker": _TO_RUN | {"depmod": "kmod", "lz4": "lz4"},

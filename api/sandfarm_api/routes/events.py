@@ -14,7 +14,9 @@ from sandfarm_api.endpoints import EVENTS, Call, Routes
 from sandfarm_api.routes.evaluations import EvaluationSchema
 from sandfarm_api.routes.jobs import JobSchema
 from sandfarm_api.schemas import OperationSchema, SandboxSchema
+from sandfarm_api.template_schemas import BuildSchema
 from sandfarm_core.records import Evaluation, Operation, Sandbox, Task
+from sandfarm_core.states import TaskKind
 from sandfarm_core.store.events import Event
 
 routes = Routes()
@@ -25,6 +27,7 @@ _NAMES_AND_SCHEMAS: dict[type, tuple[str, Schema]] = {
     Task: ("job", JobSchema()),
     Evaluation: ("evaluation", EvaluationSchema()),
 }
+_BUILD_SCHEMA = BuildSchema()
 
 
 @routes.add("GET", "/operations/<operation_id>/events", reply=EVENTS, statuses=(200, 204), headers=("Last-Event-ID",))
@@ -70,7 +73,7 @@ def _follow_to_end(
 
 @routes.add("GET", "/events", reply=EVENTS, headers=("Last-Event-ID",))
 def follow_project(call: Call) -> Response:
-    """Follow every change to the project's sandboxes, operations, jobs and evaluations
+    """Follow every change to the project's sandboxes, operations, jobs, builds and evaluations
 
     It begins now, or after `Last-Event-ID`. A `gap` event says that older events are no longer kept.
     """
@@ -111,7 +114,8 @@ def _follow(call: Call, topic: str, read_after: Callable[[int], Sequence[Event]]
 def _format(event: Event | None) -> str:
     if event is None:
         return ": heartbeat\n\n"
-    name, schema = _NAMES_AND_SCHEMAS[type(event)]
+    is_build = isinstance(event, Task) and event.kind is TaskKind.BUILD
+    name, schema = ("build", _BUILD_SCHEMA) if is_build else _NAMES_AND_SCHEMAS[type(event)]
     return f"id: {event.seq}\nevent: {name}\ndata: {json.dumps(schema.dump(event))}\n\n"
 
 

@@ -21,19 +21,7 @@ class HostSchema(Schema):
     warm_machines = fields.Integer()
 
 
-class TemplateSchema(Schema):
-    name = fields.String()
-    release = fields.String()
-    user = fields.String()
-
-
 @routes.add("GET", "/hosts", reply=page_of(HostSchema), for_operators=True)
 def list_hosts(call: Call) -> dict[str, Any]:
     """List the worker hosts (operators only)"""
     return {"data": call.farm.store.hosts.all()}
-
-
-@routes.add("GET", "/templates", reply=page_of(TemplateSchema))
-def list_templates(call: Call) -> dict[str, Any]:
-    """List the templates"""
-    return {"data": call.farm.store.templates.all()}

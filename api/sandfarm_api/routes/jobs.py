@@ -17,7 +17,7 @@ from sandfarm_core.errors import RequestError, invalid, not_found
 from sandfarm_core.jobs import ArtifactIndex
 from sandfarm_core.objects import read_span
 from sandfarm_core.records import Task
-from sandfarm_core.states import OperationState
+from sandfarm_core.states import OperationState, TaskKind
 
 __all__ = ["JobSchema", "routes"]
 
@@ -75,7 +75,7 @@ def list_jobs(call: Call) -> Any:
     wanted_labels = label_pairs(call.query["label"])
 
     def matches(job: Task) -> bool:
-        return job.state in states and wanted_labels <= job.labels.items()
+        return job.kind is TaskKind.JOB and job.state in states and wanted_labels <= job.labels.items()
 
     only_open = not any(state.is_final for state in states)
     return call.farm.store.tasks.page(

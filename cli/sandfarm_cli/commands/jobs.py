@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from sandfarm_cli.commands import options
+from sandfarm_cli.commands.network import POLICY_HELP, parse_policy_option
 from sandfarm_cli.commands.options import connect, pairs
+from sandfarm_cli.commands.templates import registry_auth
 from sandfarm_cli.output import JsonFlag, print_json, print_record, print_table, say
 from sandfarm_core.errors import SandfarmError
 
@@ -21,6 +23,8 @@ JobId = Annotated[str, typer.Argument(metavar="JOB")]
 def submit(
     words: options.Words,
     template: options.Template = "base",
+    image: options.Image = None,
+    network: Annotated[str | None, typer.Option(help=POLICY_HELP)] = None,
     cpus: options.Cpus = None,
     memory_mib: options.Memory = None,
     disk_mib: options.Disk = None,
@@ -44,6 +48,9 @@ def submit(
     job = connect().jobs.submit(
         words[0] if is_shell_line else words,
         template=template,
+        image=image,
+        registry_auth=registry_auth() if image else None,
+        network=parse_policy_option(network),
         cpus=cpus,
         memory_mib=memory_mib,
         disk_mib=disk_mib,

@@ -33,7 +33,7 @@ def choose_backend(wanted: str) -> tuple[str, str]:
 def missing_packages(backend: str) -> list[str]:
     needed = preflight.TO_BUILD | {"redis-server": "redis-server"}
     if backend != "lab":
-        return preflight.missing_packages(needed | preflight.NEEDED[backend])
+        return preflight.missing_packages(needed | preflight.TO_IMPORT | preflight.NEEDED[backend])
     needed |= preflight.NEEDED["firecracker"] | {"qemu-system-x86_64": "qemu-system-x86", "busybox": "busybox"}
     return sorted({*preflight.missing_packages(needed), *missing_virtiofsd_package()})
 

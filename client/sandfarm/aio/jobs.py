@@ -1,14 +1,15 @@
 """Jobs, for the asynchronous client."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Sequence
 from typing import Unpack
 
-from sandfarm import job_calls
+from sandfarm import job_calls, network_calls
 from sandfarm.aio.transport import AsyncTransport
 from sandfarm.errors import SandfarmError
 from sandfarm.job_models import Artifacts, Job, JobFilters, JobOptions, JobSpec
 from sandfarm.models import CommandLine, Stream
+from sandfarm.network_calls import NetworkEntry
 from sandfarm.transport import Backoff
 
 
@@ -65,6 +66,10 @@ class AsyncJobs:
                 return
             except SandfarmError as error:
                 await asyncio.sleep(backoff.pause_after(error))
+
+    async def network_log(self, job_id: str) -> Sequence[NetworkEntry]:
+        """What the job was allowed and refused, newest first."""
+        return [entry async for entry in self._transport.pages(network_calls.read_log(job_id, "jobs"))]
 
     async def artifacts(self, job_id: str) -> Artifacts:
         return await self._transport.send(job_calls.list_artifacts(job_id))

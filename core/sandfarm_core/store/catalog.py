@@ -9,6 +9,7 @@ import msgspec
 
 from sandfarm_core.errors import SetupError, not_found
 from sandfarm_core.records import ApiKey, Role, Template, new_id
+from sandfarm_core.store.builds import BuildObjects, Builds, Tags
 from sandfarm_core.store.database import Database
 
 DEFAULT_PROJECT = "default"
@@ -57,8 +58,13 @@ class ApiKeys:
 
 
 class Templates:
+    """The built-in templates, and the way to all others."""
+
     def __init__(self, database: Database) -> None:
         self._redis = database.redis
+        self.tags = Tags(database)
+        self.builds = Builds(database)
+        self.objects = BuildObjects(database)
 
     def find(self, name: str) -> Template | None:
         text = self._redis.hget("sf:templates", name)

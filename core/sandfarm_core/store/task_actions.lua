@@ -1,13 +1,5 @@
 -- What the API and workers may do to tasks, evaluations and problem sets.
 
--- A task, if the placement that the caller names still stands.
-local function load_placed(request)
-  local task = load('task', request.id)
-  if task and task.state == 'running' and task.epoch == request.epoch then
-    return task
-  end
-end
-
 function actions.claim(request)
   local task = load('task', request.id)
   if not task or task.state ~= 'running' or task.host ~= request.host or task.started_at then
@@ -55,6 +47,9 @@ end
 
 function actions.cancel_job(request)
   local job, refusal = load_owned('task', request, 'job')
+  if job and job.kind == BUILD then
+    return refuse('not_found', "there is no job '" .. request.id .. "'")
+  end
   if refusal or job.ended_at then
     return refusal or refuse_if_over(job, 'job') or job
   end

@@ -1,6 +1,15 @@
 -- The steps of a task's life that several actions share.
 
 local MAX_FAULTS = 3
+local BUILD = 'template.build'
+
+-- A task, if the placement that the caller names still stands.
+local function load_placed(request)
+  local task = load('task', request.id)
+  if task and task.state == 'running' and task.epoch == request.epoch then
+    return task
+  end
+end
 
 local function folder_of(span)
   return string.match(span.key, '(.+)/')
@@ -49,7 +58,83 @@ local function report_shard(shard, judged, verdicts)
   end
 end
 
-local function end_task(task, state, failure, verdicts)
+-- Counts as a use of a folder that builds stored. Returns whether it is still there.
+local function keep_object(folder)
+  redis.call('ZADD', key('build-objects'), 'XX', now, folder)
+  return redis.call('ZSCORE', key('build-objects'), folder) and true
+end
+
+local function load_tag(owner, name)
+  local text = redis.call('HGET', key('tags', owner), name)
+  return text and cjson.decode(text)
+end
+
+local function save_tag(tag)
+  local text, pool = cjson.encode(tag), tag.owner .. ' ' .. tag.template.name
+  redis.call('HSET', key('tags', tag.owner), tag.template.name, text)
+  if tag.pool_size > 0 then
+    redis.call('HSET', key('standing-pools'), pool, text)
+  else
+    redis.call('HDEL', key('standing-pools'), pool)
+  end
+  return tag
+end
+
+local function point_tag(tag)
+  local earlier = load_tag(tag.owner, tag.template.name)
+  if earlier then
+    keep_object('artifacts/' .. earlier.template.release)  -- A create may just have read the tag.
+  end
+  keep_object('artifacts/' .. tag.template.release)
+  if tag.pool_size == cjson.null then
+    tag.pool_size = earlier and earlier.pool_size or 0
+  end
+  tag.updated_at = now
+  redis.call('ZADD', key('tag-order', tag.owner), redis.call('INCR', key('tag-seq')), tag.template.name)
+  return save_tag(tag)
+end
+
+-- What a build that has ended gives to those who wait for it: a template, or else a failure.
+local function outcome_of(build)
+  if build.state == 'succeeded' then
+    return cjson.decode(build.result).tag.template
+  end
+  local cause = build.error and build.error.message or 'it was canceled'
+  return nil, {code = 'build_failed', message = 'build ' .. build.id .. ' failed: ' .. cause}
+end
+
+local end_task
+
+local function release_job(job, template, failure)
+  if failure then
+    return end_task(job, 'failed', failure)
+  end
+  job.template.release, job.template.user = template.release, template.user
+  job.template.cwd, job.template.env = template.cwd, template.env
+  save('task', job)
+  enqueue_task(job)
+end
+
+-- The tag moves in the step that ends the build, so only a build that has succeeded can have moved it.
+local function end_build(build)
+  redis.call('DEL', key('build-credentials', build.id))
+  if build.import_key then
+    redis.call('HDEL', key('imports'), build.import_key)
+  end
+  if build.state == 'succeeded' then
+    point_tag(cjson.decode(build.result).tag)
+  end
+  release_waiting(build.id, outcome_of(build))
+  for _, id in ipairs(redis.call('SMEMBERS', key('build-waiters', build.id))) do
+    local job = load('task', id)
+    if job and not job.ended_at then
+      release_job(job, outcome_of(build))
+    end
+  end
+  redis.call('DEL', key('build-waiters', build.id))
+end
+
+function end_task(task, state, failure, verdicts)
   if task.state == 'running' then
     release_task(task)
   else
@@ -61,6 +146,9 @@ local function end_task(task, state, failure, verdicts)
     report_shard(task, task.samples, verdicts or {farm_error = task.samples})
   end
   move('task', task, state)
+  if task.kind == BUILD then
+    end_build(task)
+  end
   announce_room()
 end
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from sandfarm_core.errors import not_found
 from sandfarm_core.records import Evaluation, Failure, ProblemSet, Task
+from sandfarm_core.states import TaskKind
 from sandfarm_core.store.database import Database
 from sandfarm_core.store.table import Table
 
@@ -17,9 +18,9 @@ class Tasks(Table[Task]):
         super().__init__(database, "task", Task, _ACTIONS)
 
     def get(self, project: str, record_id: str) -> Task:
-        """Get a job. Users do not see shards."""
+        """Get a job. Users do not see shards, and builds have a table of their own."""
         (task,) = self.get_many([record_id])
-        if task is None or task.project != project or task.evaluation_id:
+        if task is None or task.project != project or task.kind is not TaskKind.JOB:
             raise not_found("job", record_id)
         return task
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from sandfarm_core.guest_link import GuestLink
 from sandfarm_core.objects import ObjectStore
-from sandfarm_core.records import Failure, Task
+from sandfarm_core.records import Failure, Task, Template
 from sandfarm_core.store import Store
 from sandfarm_workers.machines import Tenant
 from sandfarm_workers.templates.cache import Cache
@@ -38,18 +38,18 @@ class Attempt:
     is_stopping: Callable[[], bool]
 
     @contextmanager
-    def fresh_sandbox(self, env: dict[str, str]) -> Iterator[Callable[[], GuestLink]]:
+    def fresh_sandbox(self, env: dict[str, str], template: Template | None = None) -> Iterator[Callable[[], GuestLink]]:
         """Yields a function that opens a link to the agent. A cancel removes the machine, which breaks its links."""
-        task = self.task
+        task, template = self.task, template or self.task.template
         tenant = Tenant(
             sandbox_id=task.id,
             epoch=task.epoch,
             memory_mib=task.shape.memory_mib,
             project=task.project,
-            network=task.template.network,
+            network=template.network,
         )
         try:
-            machine = self.tenancy.provide(tenant, task.template, task.shape, env)
+            machine = self.tenancy.provide(tenant, template, task.shape, env)
             if self.is_stopping():
                 raise Superseded
             yield lambda: self.tenancy.agent.link(machine, _ANSWER_S)

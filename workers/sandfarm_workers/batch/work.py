@@ -1,9 +1,11 @@
 """Claims tasks, runs them, and settles each attempt."""
 
 from collections.abc import Callable
+from functools import partial
 
 import structlog
 
+from sandfarm_core.errors import cause_of
 from sandfarm_core.objects import ObjectStore
 from sandfarm_core.records import Task
 from sandfarm_core.settings import Settings
@@ -13,13 +15,11 @@ from sandfarm_workers.batch.attempt import Attempt, Outcome
 from sandfarm_workers.batch.job import run_job
 from sandfarm_workers.batch.shard import run_shard
 from sandfarm_workers.leases import Leases
-from sandfarm_workers.sandboxes import cause_of
 from sandfarm_workers.templates.artifacts import Artifacts
+from sandfarm_workers.templates.build import run_build
 from sandfarm_workers.tenancy import Tenancy
 
 log = structlog.get_logger()
-
-_RUN_BY_KIND: dict[TaskKind, Callable[[Attempt], Outcome]] = {TaskKind.JOB: run_job, TaskKind.SHARD: run_shard}
 
 
 class BatchWork:
@@ -40,6 +40,11 @@ class BatchWork:
         self._cache = artifacts.cache
         self._objects = objects
         self._is_stopping = False
+        self._run_by_kind: dict[TaskKind, Callable[[Attempt], Outcome]] = {
+            TaskKind.JOB: run_job,
+            TaskKind.SHARD: run_shard,
+            TaskKind.BUILD: partial(run_build, settings, artifacts),
+        }
 
     def perform(self, task_id: str) -> None:
         """If Redis fails here, the lease lapses and the scheduler queues the task again."""
@@ -58,7 +63,7 @@ class BatchWork:
     def _attempt(self, task: Task) -> None:
         attempt = Attempt(task, self._store, self._objects, self._cache, self._tenancy, lambda: self._is_stopping)
         try:
-            outcome = _RUN_BY_KIND[task.kind](attempt)
+            outcome = self._run_by_kind[task.kind](attempt)
         except Exception as error:
             cause = f"its host failed: {cause_of(error)}"
             if self._store.tasks.retry(task, cause, is_handed_back=self._is_stopping) and not self._is_stopping:

@@ -3,6 +3,9 @@
     blobs/SHA256                      a packed file, named by the hash of its stored bytes
     artifacts/KIND/HASH/manifest.json written last, and only once; HASH covers the recipe's inputs
 
+What users' builds make is removed once it is unused, so it shares no blobs: they lie beside its manifest. What is
+made from such an artifact lies within its folder, and goes with it.
+
 A host checks every blob against the manifest before anything enters its cache.
 """
 
@@ -24,6 +27,8 @@ from sandfarm_workers.templates.cache import Cache
 
 Report = Callable[[str], object]
 _MANIFEST = "manifest.json"
+BUILT_RELEASES, LAYERS = "built", "layers"
+_REMOVABLE = (f"{BUILT_RELEASES}/", f"{LAYERS}/")
 
 
 class StoredFile(Struct, frozen=True):
@@ -48,10 +53,12 @@ class Recipe:
     title: str  # for progress messages
     inputs: dict[str, object]  # all that the result depends on
     build: Callable[[Path, Path], None]  # given a folder for the result, and one for scratch
+    part_of: str = ""  # the key of an artifact without which this one is of no use
+    name: str = ""  # in place of the inputs' hash
 
     @property
     def key(self) -> str:
-        return f"{self.kind}/{digest_of(self.inputs)}"
+        return f"{self.kind}/{self.name or digest_of(self.inputs)}"
 
 
 @dataclass(frozen=True)
@@ -65,6 +72,25 @@ class Artifact:
         return digest_of(self.manifest.files)
 
 
+@dataclass(frozen=True)
+class _Location:
+    """Where an artifact is in the object store."""
+
+    manifest: str
+    blobs: str
+
+    @classmethod
+    def of(cls, key: str, part_of: str) -> "_Location":
+        if part_of.startswith(_REMOVABLE):
+            key = f"{part_of}/{key}"
+        folder = folder_of(key)
+        return cls(f"{folder}/{_MANIFEST}", folder if key.startswith(_REMOVABLE) else "blobs")
+
+
+def folder_of(key: str) -> str:
+    return f"artifacts/{key}"
+
+
 class Artifacts:
     def __init__(self, objects: ObjectStore, cache: Cache, report: Report, known: Iterable[Recipe] = ()) -> None:
         self._known = {recipe.key: recipe for recipe in known}
@@ -75,67 +101,65 @@ class Artifacts:
     def get(self, source: Recipe | str) -> Artifact:
         """Take an artifact from the cache, else from the store. If neither has it, build it from its recipe."""
         key, recipe = (source, self._known.get(source)) if isinstance(source, str) else (source.key, source)
+        location = _Location.of(key, recipe.part_of if recipe else "")
 
         def fill(folder: Path) -> None:
-            manifest = self._read_manifest(key)
+            manifest = self._read_manifest(location)
             if manifest is None and recipe:
-                if self._build(recipe, folder):
+                if self._build(recipe, location, folder):
                     return
-                manifest = self._read_manifest(key)
+                manifest = self._read_manifest(location)
             if manifest is None:
-                raise MissingObject(_manifest_key(key))
-            self._download(key, manifest, folder)
+                raise MissingObject(location.manifest)
+            self._download(key, location, manifest, folder)
 
         folder = self.cache.folder(key, fill)
         return Artifact(folder, msgspec.json.decode((folder / _MANIFEST).read_bytes(), type=Manifest))
 
-    def _read_manifest(self, key: str) -> Manifest | None:
+    def _read_manifest(self, location: _Location) -> Manifest | None:
         try:
-            return msgspec.json.decode(b"".join(self._objects.read(_manifest_key(key))), type=Manifest)
+            return msgspec.json.decode(b"".join(self._objects.read(location.manifest)), type=Manifest)
         except MissingObject:
             return None
         except msgspec.DecodeError as error:
-            raise HostError(f"{_manifest_key(key)} is damaged, or from a newer Sandfarm: {error}") from None
+            raise HostError(f"{location.manifest} is damaged, or from a newer Sandfarm: {error}") from None
 
-    def _build(self, recipe: Recipe, folder: Path) -> bool:
+    def _build(self, recipe: Recipe, location: _Location, folder: Path) -> bool:
         """Build and publish. Returns False, with `folder` empty, if another host published first."""
         self._report(f"building {recipe.title}")
         with self.cache.scratch() as scratch:
             recipe.build(folder, scratch)
         self._report(f"storing {recipe.title}")
-        files = {path.name: self._upload(path) for path in sorted(folder.iterdir())}
+        files = {path.name: self._upload(path, location) for path in sorted(folder.iterdir())}
         text = msgspec.json.encode(Manifest(created_at=int(time.time() * 1000), inputs=recipe.inputs, files=files))
-        if self._objects.create(_manifest_key(recipe.key), text):
+        if self._objects.create(location.manifest, text):
             (folder / _MANIFEST).write_bytes(text)
             return True
         shutil.rmtree(folder)
         folder.mkdir()
         return False
 
-    def _upload(self, path: Path) -> StoredFile:
+    def _upload(self, path: Path, location: _Location) -> StoredFile:
         path.chmod(0o644)
         with self.cache.scratch() as scratch:
             packing.pack(path, scratch / "blob")
             with (scratch / "blob").open("rb") as blob:
                 sha256 = hashlib.file_digest(blob, "sha256").hexdigest()
-            self._objects.upload(f"blobs/{sha256}", scratch / "blob")
+            self._objects.upload(f"{location.blobs}/{sha256}", scratch / "blob")
         return StoredFile(sha256, path.stat().st_size)
 
-    def _download(self, key: str, manifest: Manifest, folder: Path) -> None:
+    def _download(self, key: str, location: _Location, manifest: Manifest, folder: Path) -> None:
         self._report(f"fetching {key}")
         for name, stored in manifest.files.items():
+            blob_key = f"{location.blobs}/{stored.sha256}"
             with self.cache.scratch() as scratch:
                 sha256 = hashlib.sha256()
                 with (scratch / "blob").open("wb") as blob:
-                    for block in self._objects.read(f"blobs/{stored.sha256}"):
+                    for block in self._objects.read(blob_key):
                         sha256.update(block)
                         blob.write(block)
                 if sha256.hexdigest() != stored.sha256:
-                    raise HostError(f"{name} of {key} is corrupt in the object store (blobs/{stored.sha256})")
+                    raise HostError(f"{name} of {key} is corrupt in the object store ({blob_key})")
                 packing.unpack(scratch / "blob", folder / name, stored.size)
                 (folder / name).chmod(0o644)
         (folder / _MANIFEST).write_bytes(msgspec.json.encode(manifest))
-
-
-def _manifest_key(key: str) -> str:
-    return f"artifacts/{key}/{_MANIFEST}"

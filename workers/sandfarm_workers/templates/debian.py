@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from sandfarm_workers.programs import run
+from sandfarm_workers.templates.jail import run_jailed
+from sandfarm_workers.templates.jailer import WORK, Cell
 
 SUITE = "bookworm"
 PYTHON = "python3.11"  # the suite's
@@ -46,4 +48,18 @@ def make_image(root: Path, target: Path) -> None:
 
 
 def unpack_image(image: Path, root: Path) -> None:
-    run("unsquashfs", "-no-progress", "-quiet", "-dest", root, image, umask=0o022)
+    """The image may be a user's, so this is jailed. It is trusted with no device and no extended attribute."""
+    argv = [
+        "unsquashfs",
+        "-no-progress",
+        "-quiet",
+        "-no-xattrs",
+        "-force",
+        "-dest",
+        WORK,
+        "-excludes",
+        "/image",
+        "dev/*",
+    ]
+    root.mkdir()
+    run_jailed(Cell(folder=str(root), argv=argv, shown={"/image": str(image)}, may_own_files=True))

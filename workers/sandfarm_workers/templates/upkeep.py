@@ -1,5 +1,9 @@
 """Keeps a host's templates in order: the warm pool's standing orders, the cache's budget, the store's garbage."""
 
+import time
+
+import structlog
+
 from sandfarm_core.objects import ObjectStore
 from sandfarm_core.records import BASE_TEMPLATE, Template
 from sandfarm_core.settings import Settings
@@ -10,6 +14,11 @@ from sandfarm_workers.machines import HostFolder
 from sandfarm_workers.pool import WarmPool
 from sandfarm_workers.templates.artifacts import Artifacts
 from sandfarm_workers.templates.base import built_in_recipes
+
+log = structlog.get_logger()
+
+_SWEEP_EVERY_S = 600
+_POOL_REGROWS_AFTER_S = 30
 
 
 class TemplateUpkeep:
@@ -27,6 +36,10 @@ class TemplateUpkeep:
         self._store = store
         self._backend = backend
         self._pool = pool
+        self._host = host
+        self._cache = artifacts.cache
+        self._built_in: dict[Blueprint, int] = {}
+        self._pool_limited_at = 0.0
 
     def announce_built_in(self) -> None:
         """`base` is made ready before it is announced. The others are built when first asked for."""
@@ -36,7 +49,31 @@ class TemplateUpkeep:
         self._backend.prepare(blueprint)
         for name, recipe in recipes.items():
             templates.add_if_absent(Template(name=name, release=recipe.key))
-        self._pool.keep_warm([blueprint])
+        self._built_in = {blueprint: self._settings.pool_size}
+        self._pool.keep_warm(self._built_in)
 
     def look_after(self) -> None:
         """Called every second, in a thread of its own."""
+        self._fit_cache()
+        self._renew_standing_pools()
+        stored = self._store.templates.objects
+        if stored.take_turn_to_sweep(_SWEEP_EVERY_S) and (count := stored.sweep(self._settings.retention_s)):
+            log.info("unused releases, steps and contexts are being removed", count=count)
+
+    def _renew_standing_pools(self) -> None:
+        sizes = dict(self._built_in)
+        for tag in sorted(self._store.templates.tags.with_pools(), key=lambda tag: -(tag.updated_at or 0)):
+            blueprint = Blueprint.of(tag.template, tag.shape or choose_shape(self._settings))
+            sizes[blueprint] = max(sizes.get(blueprint, 0), tag.pool_size or 0)
+        self._pool.keep_warm(sizes)
+
+    def _fit_cache(self) -> None:
+        """Warm machines pin their releases, so the pool shrinks when nothing else can go, and regrows slowly."""
+        budget_bytes = self._settings.cache_budget_mib << 20
+        usage = self._cache.shrink_to(budget_bytes, self._host.pinned)
+        if usage.lasting_bytes > budget_bytes:
+            self._pool.limit_to(max(0, len(self._pool) - 1))
+            self._pool_limited_at = time.monotonic()
+        elif time.monotonic() - self._pool_limited_at > _POOL_REGROWS_AFTER_S:
+            self._pool.limit_to(self._pool.limit + 1)
+            self._pool_limited_at = time.monotonic()

@@ -1,0 +1,158 @@
+"""Templates and builds as the API takes and shows them."""
+
+from typing import Any
+
+import msgspec
+from marshmallow import Schema, ValidationError, fields, post_load, validate
+
+from sandfarm_api.fields import MAX_COMMAND_BYTES, Timestamp, count, environment, text
+from sandfarm_api.policies import policy_field
+from sandfarm_api.schemas import FailureSchema
+from sandfarm_core.builds import SHARED, Credentials, From, Step, result_of
+from sandfarm_core.records import Startup, Task
+from sandfarm_core.states import Isolation, OperationState
+
+MAX_STEPS = 256
+MAX_POOL_SIZE = 100
+MAX_READY_S = 600
+
+
+class RegistryAuthSchema(Schema):
+    username = text(256, required=True)
+    password = text(16384, required=True)
+
+    @post_load
+    def make_credentials(self, given: dict[str, str], **_: Any) -> Credentials:
+        return Credentials(**given)
+
+
+def registry_auth_field() -> fields.Nested:
+    description = "For the image's registry. It is kept until the pull's build ends, and never shown."
+    return fields.Nested(RegistryAuthSchema, allow_none=True, metadata={"description": description})
+
+
+class StepField(fields.Raw):
+    def __init__(self) -> None:
+        description = "Its `type` is FROM, ARG, ENV, USER, WORKDIR, RUN or COPY; the manual has the fields of each."
+        super().__init__(metadata={"type": "object", "description": description})
+
+    def _deserialize(self, value: Any, *_: Any, **__: Any) -> Any:
+        try:
+            step = msgspec.convert(value, From | Step)
+            size = len(msgspec.json.encode(step))
+        except msgspec.ValidationError as error:
+            raise ValidationError(str(error)) from None
+        except UnicodeEncodeError:
+            raise ValidationError("Must be valid Unicode.") from None
+        if size > MAX_COMMAND_BYTES:
+            raise ValidationError(f"Must be at most {MAX_COMMAND_BYTES} bytes; copy a longer script in.")
+        return step
+
+
+def _size() -> fields.Integer:
+    description = "Of the build's sandbox, and by default of the template's."
+    return count(1, 1 << 30, strict=True, allow_none=True, metadata={"description": description})
+
+
+def _pool_size(**options: Any) -> fields.Integer:
+    description = "How many started machines each host keeps ready, within its budget."
+    return count(0, MAX_POOL_SIZE, strict=True, metadata={"description": description}, **options)
+
+
+def _flag(description: str) -> fields.Boolean:
+    return fields.Boolean(load_default=False, metadata={"description": description})
+
+
+class NewBuildSchema(Schema):
+    name = text(257, required=True, metadata={"description": "NAME or NAME:TAG, which moves if the build succeeds."})
+    from_image = text(512, allow_none=True)
+    from_template = text(257, allow_none=True, metadata={"description": "By default `base`."})
+    registry_auth = registry_auth_field()
+    steps = fields.List(StepField(), validate=validate.Length(max=MAX_STEPS))
+    args = environment()
+    start = text(16384, allow_none=True, metadata={"description": "A shell line that runs in every sandbox."})
+    ready = text(16384, allow_none=True, metadata={"description": "A shell line that succeeds once it is up."})
+    ready_timeout = fields.Float(validate=validate.Range(0.1, MAX_READY_S), allow_none=True)
+    cpus = _size()
+    memory_mib = _size()
+    disk_mib = _size()
+    isolation = fields.Enum(Isolation, by_value=True, allow_none=True, metadata={"description": "For the steps."})
+    network = policy_field()
+    sandbox_network = policy_field()
+    pool_size = _pool_size(allow_none=True)
+    shared = _flag("Show it to every project (operators only).")
+    pull = _flag("Ask the registry again, even if the image was pulled before.")
+    no_cache = _flag("Run every step.")
+
+    @post_load
+    def gather_startup(self, build: dict[str, Any], **_: Any) -> dict[str, Any]:
+        start, ready, timeout_s = (build.pop(name, None) for name in ("start", "ready", "ready_timeout"))
+        if timeout_s and not ready:
+            raise ValidationError("Is of use only with `ready`.", "ready_timeout")
+        if start or ready:
+            build["startup"] = Startup(command=start, ready=ready, timeout_s=timeout_s or Startup().timeout_s)
+        return build
+
+
+class NewTagSchema(Schema):
+    source = text(257, required=True, metadata={"description": "A template, or the id of a build that succeeded."})
+    shared = _flag("Show it to every project (operators only).")
+
+
+class TemplateChangeSchema(Schema):
+    pool_size = _pool_size(required=True)
+
+
+class TemplateSchema(Schema):
+    name = fields.String(attribute="template.name")
+    release = fields.String(attribute="template.release")
+    user = fields.String(attribute="template.user")
+    cwd = fields.String(attribute="template.cwd", allow_none=True)
+    env = fields.Dict(fields.String(), fields.String(), attribute="template.env")
+    start = fields.String(attribute="template.startup.command", allow_none=True, dump_default=None)
+    ready = fields.String(attribute="template.startup.ready", allow_none=True, dump_default=None)
+    cpus = fields.Integer(attribute="shape.cpus", allow_none=True, dump_default=None)
+    memory_mib = fields.Integer(attribute="shape.memory_mib", allow_none=True, dump_default=None)
+    disk_mib = fields.Integer(attribute="shape.disk_mib", allow_none=True, dump_default=None)
+    pool_size = fields.Integer()
+    shared = fields.Function(lambda tag: tag.owner == SHARED, metadata={"type": "boolean"})
+    image = fields.String(allow_none=True, metadata={"description": "The image that it was built from."})
+    build_id = fields.String(allow_none=True)
+    updated_at = Timestamp(allow_none=True)
+
+
+class BuildResultSchema(Schema):
+    release = fields.String(attribute="tag.template.release")
+    steps_run = fields.Integer(metadata={"description": "RUN, COPY and WORKDIR steps that ran."})
+    steps_cached = fields.Integer(metadata={"description": "Those that were taken from the cache."})
+
+
+class _StoredResult(fields.Nested):
+    def get_value(self, obj: Task, *_: Any, **__: Any) -> Any:
+        return result_of(obj)
+
+
+class BuildSchema(Schema):
+    id = fields.String()
+    state = fields.Enum(OperationState, by_value=True)
+    template = fields.String(attribute="template.name")
+    attempts = fields.Integer(attribute="epoch", metadata={"description": "How often it was given to a host."})
+    host = fields.String(allow_none=True)
+    created_at = Timestamp()
+    started_at = Timestamp(allow_none=True)
+    ended_at = Timestamp(allow_none=True)
+    result = _StoredResult(BuildResultSchema, allow_none=True, metadata={"description": "Once it has succeeded."})
+    error = fields.Nested(FailureSchema, allow_none=True)
+
+
+class LogLineSchema(Schema):
+    logged_at = Timestamp()
+    step = fields.Integer(metadata={"description": "From 1, not counting FROM or what precedes it. Else 0."})
+    source = fields.String(metadata={"enum": ["build", "output"]})
+    text = fields.String()
+
+
+class BuildLogSchema(Schema):
+    data = fields.List(fields.Nested(LogLineSchema))
+    next_offset = fields.Integer()
+    is_complete = fields.Boolean(metadata={"description": "The build has ended, and no line follows these."})

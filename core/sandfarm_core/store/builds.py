@@ -1,0 +1,164 @@
+"""Builds, the names of templates, and the objects that builds store. OWNER is a project, or `*` for all.
+
+project:P:build:all      zset    the ids of the project's builds, which are tasks
+build-log:ID             zset    the objects that hold its log, by the number of lines up to their end
+build-credentials:ID     string  for its registry, until it ends
+build-waiters:ID         set     the jobs that wait for it
+imports                  hash    `P NAME HASH` to the open build of an image that callers with those credentials join
+tags:OWNER               hash    a template's name to its `Tag`
+tag-order:OWNER          zset    those names, by the counter `tag-seq` at their last move
+standing-pools           hash    `OWNER NAME` to the `Tag`, if it asks for warm machines
+build-objects            zset    folders of the object store that are removed once unused, by their last use
+build-cache              hash    a name to the `Cached` that says which of those folders has its content
+build-object:FOLDER      set     the names that lead to it
+build-sweep              string  exists for a while after a worker has begun to look for unused folders
+"""
+
+from collections.abc import Iterator
+from itertools import islice
+
+import msgspec
+from msgspec import Struct
+
+from sandfarm_core.builds import Credentials, Tag
+from sandfarm_core.errors import not_found
+from sandfarm_core.records import Task, Template, Version
+from sandfarm_core.states import TaskKind
+from sandfarm_core.store.database import Database
+from sandfarm_core.store.table import Table
+
+_ACTIONS = "build_actions.lua"
+_LOG_OBJECTS_PER_READ = 20
+_SCAN_BATCH = 1000
+
+
+class Builds(Table[Task]):
+    """Builds are claimed, finished and retried as any task is."""
+
+    def __init__(self, database: Database) -> None:
+        super().__init__(database, "build", Task, _ACTIONS)
+
+    def get_many(self, ids: list[str]) -> list[Task | None]:
+        texts = self._redis.mget([f"sf:task:{build_id}" for build_id in ids]) if ids else []
+        tasks = [text and self._decoder.decode(text) for text in texts]
+        return [task if task and task.kind is TaskKind.BUILD else None for task in tasks]
+
+    def cancel(self, project: str, build_id: str) -> Task:
+        return self._actions.must("cancel_build", Task, project=project, id=build_id)
+
+    def open_import(self, import_key: str) -> Task | None:
+        build_id = self._redis.hget("sf:imports", import_key)
+        return self.get_many([build_id.decode()])[0] if build_id else None
+
+    def credentials(self, build_id: str) -> Credentials | None:
+        text = self._redis.get(f"sf:build-credentials:{build_id}")
+        return msgspec.json.decode(text, type=Credentials) if text else None
+
+    def extend_log(self, build: Task, key: str, lines: int) -> bool:
+        """Returns False if the placement no longer stands. With no lines, it only asks that."""
+        return bool(self._actions.run("extend_log", bool, id=build.id, epoch=build.epoch, key=key, lines=lines))
+
+    def log_objects(self, build_id: str, offset: int) -> list[tuple[str, int]]:
+        """The next few objects with lines from `offset` on, each with the offset at which it ends."""
+        found = self._redis.zrangebyscore(
+            f"sf:build-log:{build_id}", f"({offset}", "+inf", start=0, num=_LOG_OBJECTS_PER_READ, withscores=True
+        )
+        return [(key.decode(), int(end)) for key, end in found]
+
+
+class Tags:
+    def __init__(self, database: Database) -> None:
+        self._redis = database.redis
+        self._actions = database.actions(__package__, _ACTIONS)
+
+    def find(self, owner: str, name: str) -> Tag | None:
+        text = self._redis.hget(f"sf:tags:{owner}", name)
+        return msgspec.json.decode(text, type=Tag) if text else None
+
+    def all(self, owner: str) -> list[Tag]:
+        return [msgspec.json.decode(text, type=Tag) for text in self._redis.hvals(f"sf:tags:{owner}")]
+
+    def page(self, owner: str, limit: int, cursor: int | None) -> tuple[list[Tag], int | None]:
+        """The latest to have moved come first."""
+        below = "+inf" if cursor is None else f"({cursor}"
+        names = self._redis.zrevrangebyscore(f"sf:tag-order:{owner}", below, "-inf", 0, limit + 1, withscores=True)
+        texts = self._redis.hmget(f"sf:tags:{owner}", [name for name, _ in names[:limit]]) if names else []
+        tags = [msgspec.json.decode(text, type=Tag) for text in texts if text]
+        return tags, int(names[limit - 1][1]) if len(names) > limit else None
+
+    def with_pools(self) -> list[Tag]:
+        return [msgspec.json.decode(text, type=Tag) for text in self._redis.hvals("sf:standing-pools")]
+
+    def point(self, tag: Tag) -> Tag:
+        """Make a name stand for `tag`."""
+        return self._actions.must("point_tag", Tag, tag=tag)
+
+    def resize_pool(self, owner: str, name: str, pool_size: int) -> Tag:
+        return self._actions.must("resize_pool", Tag, owner=owner, name=name, pool_size=pool_size)
+
+    def remove(self, owner: str, name: str) -> None:
+        if not self._actions.run("remove_tag", bool, owner=owner, name=name):
+            raise not_found("template", name)
+
+
+class Cached(Struct, frozen=True, kw_only=True):
+    version: Version = 1
+    folder: str  # in the object store
+    detail: str = ""  # JSON, whose form depends on the kind of name
+
+
+class _Holder(Struct):
+    """Any record that may need a release: a sandbox, a task or a snapshot."""
+
+    template: Template | None = None
+    ended_at: int | None = None
+
+
+class BuildObjects:
+    """Releases, cached steps and contexts. No folder's name is used twice, so a removal never races with a write."""
+
+    def __init__(self, database: Database) -> None:
+        self._redis = database.redis
+        self._actions = database.actions(__package__, _ACTIONS)
+
+    def register(self, folder: str) -> None:
+        """Call this before writing to a folder, so that it is removed in time even after a crash."""
+        self._actions.run("register_object", bool, folder=folder)
+
+    def find(self, name: str) -> Cached | None:
+        """It counts as a use, and keeps the folder for another retention time."""
+        return self._actions.run("use_cached", Cached, name=name)
+
+    def name(self, name: str, cached: Cached, *, replace: bool) -> Cached:
+        """Returns what the name then leads to."""
+        return self._actions.must("name_object", Cached, name=name, cached=cached, replace=replace)
+
+    def take_turn_to_sweep(self, every_s: float) -> bool:
+        return bool(self._redis.set("sf:build-sweep", "", nx=True, px=round(every_s * 1000)))
+
+    def sweep(self, unused_for_s: float) -> int:
+        """Hand to the garbage what nothing refers to and nothing has used lately. Returns how many folders."""
+        cutoff = self._redis.time()[0] * 1000 - round(unused_for_s * 1000)
+        idle = {folder.decode() for folder in self._redis.zrangebyscore("sf:build-objects", "-inf", cutoff)}
+        # Twice, since a reference can pass from a record that a scan has yet to reach to one that it has left behind.
+        for _ in range(2):
+            for folder in idle & {f"artifacts/{release}" for release in self._releases_in_use()} if idle else ():
+                self._actions.run("keep_object", bool, folder=folder)
+                idle.remove(folder)
+        return sum(bool(self._actions.run("drop_object", bool, folder=folder, cutoff=cutoff)) for folder in idle)
+
+    def _releases_in_use(self) -> Iterator[str]:
+        keys = self._redis.scan_iter("sf:*", count=_SCAN_BATCH)
+        while batch := list(islice(keys, _SCAN_BATCH)):
+            for key in batch:
+                if key.startswith(b"sf:tags:"):
+                    yield from (tag.template.release for tag in map(_decode_tag, self._redis.hvals(key)))
+            records = [key for key in batch if key.startswith((b"sf:sandbox:", b"sf:task:", b"sf:snapshot:"))]
+            for key, text in zip(records, self._redis.mget(records) if records else [], strict=True):
+                holder = msgspec.json.decode(text, type=_Holder) if text else _Holder()
+                if holder.template and (holder.ended_at is None or key.startswith(b"sf:snapshot:")):
+                    yield holder.template.release
+
+
+def _decode_tag(text: bytes) -> Tag:
+    return msgspec.json.decode(text, type=Tag)

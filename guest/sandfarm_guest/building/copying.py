@@ -1,0 +1,84 @@
+"""COPY and WORKDIR, as a Dockerfile means them."""
+
+import os
+import tarfile
+from fnmatch import fnmatchcase
+from typing import BinaryIO
+
+from sandfarm_guest.accounts import Account
+from sandfarm_guest.building import layers
+from sandfarm_guest.errors import Refusal
+
+
+def make_folder(path: str, owner: str) -> None:
+    account = Account(owner)
+    _make_folders(path, account.uid, account.gid)
+
+
+def copy(context: BinaryIO, sources: list[str], target: str, owner: str | None, mode: str | None) -> None:
+    """Copy what matches out of a tar. Of a folder, the contents are copied and not the folder itself."""
+    uid, gid = _ids_of(owner) if owner else (0, 0)
+    patterns = {source: _parts(source) for source in sources}
+    unmatched, is_into_folder = dict(patterns), target.endswith("/") or os.path.isdir(target)
+    placed: dict[tuple[str, ...], str] = {}
+    with tarfile.open(fileobj=context, mode="r|*", bufsize=1 << 16) as archive:
+        for member in archive:
+            parts, paths = _parts(member.name), []
+            for source, pattern in patterns.items():
+                if len(parts) < len(pattern) or not all(map(_matches, parts, pattern)):
+                    continue
+                unmatched.pop(source, None)
+                if len(parts) > len(pattern) or member.isdir():
+                    paths.append(os.path.join(target, *parts[len(pattern) :]))
+                elif is_into_folder:
+                    paths.append(os.path.join(target, parts[-1]))
+                elif placed or len(patterns) > 1:
+                    raise Refusal("invalid_request", f"with several sources, the target {target} must end with /")
+                else:
+                    paths.append(target)
+            for path in dict.fromkeys(paths):
+                _make_folders(target if path == target and member.isdir() else os.path.dirname(path), uid, gid)
+                if _place(path, member, archive, placed):
+                    layers.set_owner_and_mode(path, uid, gid, int(mode, 8) if mode else member.mode)
+                placed[parts] = path
+    if missing := [source for source, pattern in unmatched.items() if pattern]:
+        raise Refusal("invalid_request", f"the context has nothing that matches {missing[0]}")
+
+
+def _place(path: str, member: tarfile.TarInfo, archive: tarfile.TarFile, placed: dict[tuple[str, ...], str]) -> bool:
+    """Returns whether something was made. A folder that exists stays as it is, also behind a link."""
+    if member.isdev() or (member.isdir() and os.path.isdir(path)):
+        return False
+    if os.path.isdir(path) and not os.path.islink(path):
+        raise Refusal("invalid_request", f"{member.name} cannot replace the folder {path}")
+    layers.remove(path)
+    if member.isreg() and (earlier := placed.get(_parts(member.name))) and earlier != path:
+        with open(earlier, "rb") as first, open(path, "xb") as second:  # The stream has passed its bytes.
+            second.writelines(iter(lambda: first.read(1 << 18), b""))
+    else:
+        layers.create(path, member, archive, placed.get(_parts(member.linkname), member.linkname))
+    return True
+
+
+def _parts(path: str) -> tuple[str, ...]:
+    return tuple(filter(None, os.path.normpath(f"/{path}").split("/")))
+
+
+def _matches(name: str, pattern: str) -> bool:
+    return name == pattern or fnmatchcase(name, pattern.replace("[^", "[!"))
+
+
+def _ids_of(owner: str) -> tuple[int, int]:
+    """A number without a group is the group's too."""
+    account = Account(f"{owner}:{owner}" if owner.isdecimal() else owner)
+    return account.uid, account.gid
+
+
+def _make_folders(path: str, uid: int, gid: int) -> None:
+    missing = []
+    while not os.path.isdir(path := path.rstrip("/") or "/"):
+        missing.append(path)
+        path = os.path.dirname(path)
+    for folder in reversed(missing):
+        os.mkdir(folder)
+        os.chown(folder, uid, gid)

@@ -1,0 +1,162 @@
+"""The root file system as a tar: whole, or what has changed since it was last marked."""
+
+import marshal
+import os
+import shutil
+import stat
+import tarfile
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import BinaryIO
+
+from sandfarm_guest.protocol import TOOLS
+
+_MARKS = ".sandfarm-build"  # on the disk, since the marks of a large image would crowd the memory
+_DELETED = "SANDFARM.deleted"  # A header, so that no name is special.
+_NOT_THE_TEMPLATES = {_MARKS, TOOLS[1:], "dev", "proc", "sys", "etc/hostname", "etc/hosts", "etc/resolv.conf"}
+_TYPES = {
+    stat.S_IFREG: tarfile.REGTYPE,
+    stat.S_IFDIR: tarfile.DIRTYPE,
+    stat.S_IFLNK: tarfile.SYMTYPE,
+    stat.S_IFIFO: tarfile.FIFOTYPE,
+}
+
+
+def mark(root: str) -> None:
+    _save_marks(root, {name: _signature(status) for name, status in _walk(root)})
+
+
+def export_changes(root: str, output: BinaryIO) -> None:
+    """Also marks the new state."""
+    with open(os.path.join(root, _MARKS), "rb") as file:
+        before: dict[str, int] = marshal.load(file)
+    writer, after = _Writer(root, output), {}
+    for name, status in _walk(root):
+        after[name] = _signature(status)
+        if before.pop(name, None) != after[name]:
+            writer.add(name, status)
+    for name in before:
+        parent = os.path.dirname(name)
+        if parent not in before and _is_folder(os.path.join(root, parent)):  # Else it went with its folder.
+            writer.add_deletion(name)
+    writer.finish()
+    _save_marks(root, after)
+
+
+def export_all(root: str, output: BinaryIO) -> None:
+    writer = _Writer(root, output)
+    for name, status in _walk(root):
+        writer.add(name, status)
+    writer.finish()
+
+
+def apply(root: str, source: BinaryIO) -> None:
+    """Repeat the changes that `export_changes` wrote."""
+    folders = []
+    with tarfile.open(fileobj=source, mode="r|", bufsize=1 << 16) as archive:
+        for member in archive:
+            path = os.path.join(root, member.name)
+            if not (member.isdir() and _is_folder(path)):
+                remove(path)
+                if _DELETED in member.pax_headers:
+                    continue
+                create(path, member, archive, os.path.join(root, member.linkname))
+            set_owner_and_mode(path, member.uid, member.gid, member.mode)
+            os.utime(path, (member.mtime, member.mtime), follow_symlinks=False)
+            if member.isdir():
+                folders.append((path, member.mtime))
+    for path, mtime in folders:
+        os.utime(path, (mtime, mtime))
+
+
+def remove(path: str) -> None:
+    with suppress(FileNotFoundError):
+        (shutil.rmtree if _is_folder(path) else os.unlink)(path)
+
+
+def create(path: str, member: tarfile.TarInfo, archive: tarfile.TarFile, hard_link_target: str) -> None:
+    if member.isdir():
+        os.mkdir(path)
+    elif member.issym():
+        os.symlink(member.linkname, path)
+    elif member.islnk():
+        os.link(hard_link_target, path, follow_symlinks=False)
+    elif member.isfifo():
+        os.mkfifo(path)
+    elif content := archive.extractfile(member):
+        with open(path, "xb") as file:
+            shutil.copyfileobj(content, file)
+
+
+def set_owner_and_mode(path: str, uid: int, gid: int, mode: int) -> None:
+    os.lchown(path, uid, gid)  # first, since it clears the set-id bits
+    if not os.path.islink(path):
+        os.chmod(path, mode)
+
+
+def _is_folder(path: str) -> bool:
+    return os.path.isdir(path) and not os.path.islink(path)
+
+
+def _walk(root: str) -> Iterator[tuple[str, os.stat_result]]:
+    """Folders come before what they hold. Sockets and devices are left out."""
+    pending = [""]
+    while pending:
+        folder = pending.pop()
+        for leaf in sorted(os.listdir(os.path.join(root, folder))):
+            name = f"{folder}{leaf}"
+            if name in _NOT_THE_TEMPLATES:
+                continue
+            status = os.lstat(os.path.join(root, name))
+            if stat.S_IFMT(status.st_mode) in _TYPES:
+                yield name, status
+            if stat.S_ISDIR(status.st_mode):
+                pending.append(f"{name}/")
+
+
+def _signature(status: os.stat_result) -> int:
+    """The inode tells a file from one that came in its place with a moved folder, and so kept its times."""
+    owner = status.st_uid, status.st_gid, status.st_mode
+    return hash((status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns, owner))
+
+
+def _save_marks(root: str, marks: dict[str, int]) -> None:
+    with open(os.path.join(root, _MARKS), "wb") as file:
+        marshal.dump(marks, file)
+
+
+class _Writer:
+    """Unlike `tarfile`, it remembers nothing of a file with one name, and looks up no owners."""
+
+    def __init__(self, root: str, output: BinaryIO) -> None:
+        self._root = root
+        self._output = output
+        self._first_names: dict[tuple[int, int], str] = {}
+
+    def add(self, name: str, status: os.stat_result) -> None:
+        path, member = os.path.join(self._root, name), tarfile.TarInfo(name)
+        member.type, member.mode = _TYPES[stat.S_IFMT(status.st_mode)], stat.S_IMODE(status.st_mode)
+        member.uid, member.gid, member.mtime = status.st_uid, status.st_gid, int(status.st_mtime)
+        if member.issym():
+            member.linkname = os.readlink(path)
+        elif member.isreg():
+            first = self._first_names.setdefault((status.st_dev, status.st_ino), name) if status.st_nlink > 1 else name
+            if first == name:
+                member.size = status.st_size
+            else:
+                member.type, member.linkname = tarfile.LNKTYPE, first
+        self._output.write(member.tobuf())
+        if member.size:
+            with open(path, "rb", 0) as file:
+                shutil.copyfileobj(file, self._output, 1 << 18)
+                if file.tell() != member.size:
+                    raise OSError(f"/{name} changed while it was read")
+            self._output.write(bytes(-member.size % tarfile.BLOCKSIZE))
+
+    def add_deletion(self, name: str) -> None:
+        member = tarfile.TarInfo(name)
+        member.pax_headers = {_DELETED: "1"}
+        self._output.write(member.tobuf())
+
+    def finish(self) -> None:
+        self._output.write(bytes(2 * tarfile.BLOCKSIZE))

@@ -1,0 +1,107 @@
+"""Real image registries on loopback, and small images to put into them."""
+
+import gzip
+import hashlib
+import io
+import json
+import platform
+import re
+import shutil
+import subprocess
+import tarfile
+from functools import cache
+from pathlib import Path
+
+import httpx
+
+from sandfarm_cli.embedded.supervisor import free_port
+from tests.support.processes import Service, clean_environment
+from tests.support.services import accepts_connections
+
+CREDENTIALS = {"username": "reader", "password": "hunter2-secret"}
+_HTPASSWD = "reader:$2b$04$Ok62WsW.a.rrYjru8f/8D.wLhzHjV2fP0Y.LTc7FGvZlZfzzSLR9u\n"  # bcrypt of the above
+_OCI = "application/vnd.oci.image"
+
+
+class Registry(Service):
+    def __init__(self, folder, *, locked=False, **more):
+        port = free_port()
+        self.address, self.log_file = f"127.0.0.1:{port}", folder / "registry.log"
+        config = {"version": 0.1, "storage": {"filesystem": {"rootdirectory": str(folder / "data")}}, **more}
+        config["http"] = {"addr": self.address}
+        if locked:
+            (folder / "htpasswd").write_text(_HTPASSWD)
+            config["auth"] = {"htpasswd": {"realm": "test", "path": str(folder / "htpasswd")}}
+        (folder / "config.yml").write_text(json.dumps(config))
+        super().__init__(["docker-registry", "serve", str(folder / "config.yml")], self.log_file, clean_environment())
+        self.wait_until(lambda: accepts_connections(port))
+
+    def push(self, name, *layers, compress=gzip.compress, architecture=None, **settings):
+        """Returns the image's reference."""
+        repository, _, tag = name.partition(":")
+        url, auth = f"http://{self.address}/v2/{repository}", tuple(CREDENTIALS.values())
+        with httpx.Client(auth=auth, trust_env=False, timeout=60, verify=False) as http:
+
+            def upload(data, kind):
+                location = httpx.URL(http.post(f"{url}/blobs/uploads/").headers["Location"])
+                http.put(location.copy_add_param("digest", _digest(data)), content=data).raise_for_status()
+                return {"mediaType": f"{_OCI}.{kind}", "digest": _digest(data), "size": len(data)}
+
+            config = {
+                "architecture": architecture or {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()],
+                "os": "linux",
+                "config": settings,
+                "rootfs": {"type": "layers", "diff_ids": [_digest(layer) for layer in layers]},
+            }
+            encoding = "gzip" if compress is gzip.compress else "zstd"
+            manifest = {
+                "schemaVersion": 2,
+                "mediaType": f"{_OCI}.manifest.v1+json",
+                "config": upload(json.dumps(config).encode(), "config.v1+json"),
+                "layers": [upload(compress(layer), f"layer.v1.tar+{encoding}") for layer in layers],
+            }
+            headers = {"Content-Type": manifest["mediaType"]}
+            http.put(f"{url}/manifests/{tag or 'latest'}", json=manifest, headers=headers).raise_for_status()
+        return f"{self.address}/{name}"
+
+
+def _digest(data):
+    return f"sha256:{hashlib.sha256(data).hexdigest()}"
+
+
+def tar_of(entries):
+    """By name, a file's content, or else a dict of a TarInfo's attributes, perhaps with `data`."""
+    output = io.BytesIO()
+    with tarfile.open(fileobj=output, mode="w") as archive:
+        for name, entry in entries.items() if isinstance(entries, dict) else entries:
+            attributes = dict(entry) if isinstance(entry, dict) else {"data": entry}
+            member, data = tarfile.TarInfo(name), attributes.pop("data", b"")
+            data = data.encode() if isinstance(data, str) else data
+            member.size = len(data)
+            for attribute, value in attributes.items():
+                setattr(member, attribute, value)
+            archive.addfile(member, io.BytesIO(data))
+    return output.getvalue()
+
+
+def folder(**attributes):
+    return {"type": tarfile.DIRTYPE, "mode": 0o755, **attributes}
+
+
+def symlink(target):
+    return {"type": tarfile.SYMTYPE, "linkname": str(target)}
+
+
+def hard_link(target):
+    return {"type": tarfile.LNKTYPE, "linkname": str(target)}
+
+
+@cache
+def busybox_layer():
+    """A shell and its tools, with no Python, no bash and no accounts."""
+    busybox = shutil.which("busybox")
+    libraries = re.findall(r"/\S+", subprocess.run(["ldd", busybox], capture_output=True, text=True).stdout)
+    tools = set(subprocess.check_output([busybox, "--list"], text=True).split()) - {"busybox"}
+    programs = {"bin/busybox": busybox} | {path[1:]: path for path in libraries}
+    files = {name: {"data": Path(path).read_bytes(), "mode": 0o755} for name, path in programs.items()}
+    return tar_of(files | {f"bin/{tool}": symlink("busybox") for tool in sorted(tools)})

@@ -1,0 +1,46 @@
+import pytest
+
+from sandfarm import Client
+from tests.support.fleet import Fleet
+from tests.support.registry import Registry, busybox_layer
+
+
+@pytest.fixture(scope="package")
+def registry(workspace):
+    server = Registry(workspace("registry"))
+    yield server
+    server.stop()
+
+
+@pytest.fixture(scope="package")
+def locked_registry(workspace):
+    server = Registry(workspace("registry"), locked=True)
+    yield server
+    server.stop()
+
+
+@pytest.fixture(scope="package")
+def busybox(registry):
+    return registry.push("busybox:1", busybox_layer())
+
+
+@pytest.fixture(scope="package")
+def builders(workspace, prebuilt, registry, locked_registry):
+    """A farm that may pull from both registries."""
+    settings = {"private_registries": f"{registry.address},{locked_registry.address}", "api_processes": 1}
+    with Fleet(workspace("builders"), object_store=prebuilt(), pool_size=0, **settings) as fleet:
+        fleet.worker = fleet.start().add_worker("builder", host_cpus=4, host_memory_mib=8192)
+        yield fleet
+
+
+@pytest.fixture
+def client(builders):
+    """Of a new project."""
+    with Client(builders.url, builders.new_project_key()) as made:
+        yield made
+
+
+@pytest.fixture
+def stranger(builders):
+    with Client(builders.url, builders.new_project_key()) as made:
+        yield made

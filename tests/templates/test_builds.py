@@ -1,0 +1,246 @@
+"""Builds from Dockerfiles and templates, on a real farm."""
+
+import asyncio
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+from sandfarm import AsyncClient, AuthenticationError, InvalidRequest, NotFound
+from sandfarm.template_models import Build, BuildFailed
+from tests.support.fleet import leftovers
+
+
+def output_of(client, template, command):
+    with client.create(template) as sandbox:
+        result = sandbox.run(command)
+    assert result.exit_code == 0, result.stderr
+    return result.stdout
+
+
+def test_a_dockerfile_builds_from_an_image_without_python(client, busybox, tmp_path):
+    (tmp_path / "src/deep").mkdir(parents=True)
+    for name in ("src/deep/a.txt", "src/secret.env", "run.sh"):
+        (tmp_path / name).write_text(f"echo {name}\n")
+    (tmp_path / ".dockerignore").write_text("**/*.env\n")
+    (tmp_path / "Dockerfile").write_text(f"""
+        ARG TAG=none
+        FROM {busybox.removesuffix(":1")}:$TAG
+        ARG WHO=nobody
+        ENV GREETING="hello $WHO" PATH=/app:$PATH
+        RUN echo 'app:x:1234:99::/app:/bin/sh' > /etc/passwd; sleep 600 & echo "$WHO" > /who
+        USER app
+        WORKDIR /app
+        COPY src lib
+        COPY --chown=app --chmod=750 *.sh ./
+        RUN touch mine && ! pidof sleep
+        CMD ["run.sh"]
+    """)
+
+    with pytest.warns(UserWarning, match="line 12: CMD is ignored"):
+        build = client.templates.build("app", context=tmp_path, args={"TAG": "1", "WHO": "world"})
+
+    script = """which python3 python bash; echo "$GREETING|$WHO|$(cat /who)|$PWD"; sh $(which run.sh); ls -A /etc
+        stat -c '%n %u:%g %a' $(find . | sort)"""
+    assert output_of(client, "app", script).splitlines() == [
+        *("hello world||world|/app", "run.sh", "hostname", "hosts", "passwd", "resolv.conf", ". 1234:99 755"),
+        *("./lib 0:0 755", "./lib/deep 0:0 755", "./lib/deep/a.txt 0:0 644", "./mine 1234:99 644"),
+        "./run.sh 1234:99 750",
+    ]
+    assert (build.steps_run, build.release) == (5, client.templates.get("app:latest").release)
+
+
+def test_a_rebuild_runs_only_the_steps_from_the_first_change_on(client, stranger, busybox, tmp_path):
+    dockerfile = f"""FROM {busybox}
+        RUN head -c 8 /dev/urandom | md5sum > /first && ln /first /same && rm /bin/vi && mkdir -p /old/sub
+        RUN rm -r /old && echo file > /old
+        COPY note /
+        RUN cat /first /note > /both"""
+    note, check = tmp_path / "note", "cat /both /old; stat -c %h /same; test ! -e /bin/vi"
+
+    def build(user=client, **options):
+        built = user.templates.build("cached", dockerfile=dockerfile, context=tmp_path, **options)
+        return built.steps_run, built.steps_cached, built.release
+
+    note.write_text("one\n")
+    first = build()
+    random_line = output_of(client, "cached", "cat /first")
+    os.utime(note, (1, 1))
+    assert (first[:2], build()) == ((4, 0), (0, 4, first[2]))
+
+    note.write_text("two\n")
+    assert build()[:2] == (2, 2)
+    assert output_of(client, "cached", check) == f"{random_line}two\nfile\n2\n"
+    assert build(stranger)[:2] == build(no_cache=True)[:2] == (4, 0)
+    assert output_of(client, "cached", "cat /first") != random_line
+
+
+def test_a_failing_step_shows_its_log_and_leaves_the_tag(client, builders, busybox):
+    good = client.templates.build("app", from_image=busybox)
+    dockerfile = f"FROM {busybox}\nENV A=b\nRUN echo before; sleep .2; printf Ж >&2; exit 3\nRUN never"
+    lines = []
+
+    with pytest.raises(BuildFailed, match=r"step 2 \(RUN echo before.*exit code 3:\nbefore\nЖ$") as failure:
+        client.templates.build("app", dockerfile=dockerfile, on_log=lines.append)
+
+    assert failure.value.code == "step_failed"
+    assert [(line.step, line.text) for line in lines if line.source == "output"] == [(2, "before"), (2, "Ж")]
+    assert list(client.templates.logs(failure.value.build.id)) == lines
+    assert client.templates.get("app").build_id == good.id
+    assert [build.state for build in client.templates.builds("app")] == ["failed", "succeeded"]
+    assert list(client.jobs.list()) == []
+
+
+def test_the_log_streams_and_a_cancel_leaves_nothing(client, builders, busybox):
+    build = client.templates.build("slow", dockerfile=f"FROM {busybox}\nRUN echo begun; sleep 600", wait=False)
+
+    for line in client.templates.logs(build.id, follow=True):
+        if line.text == "begun":
+            client.templates.cancel(build.id)
+
+    with pytest.raises(BuildFailed, match="canceled"):
+        client.templates.wait(build.id)
+    with pytest.raises(NotFound):
+        client.templates.get("slow")
+    builders.worker.wait_until(lambda: not leftovers(builders.worker.host))
+    events = client.events(after=0)
+    assert isinstance(next(events).record, Build)
+    events.close()
+
+
+def test_a_flood_of_output_is_cut_but_its_end_is_kept(client, busybox):
+    dockerfile = f"FROM {busybox}\nRUN yes $(printf %01000d 0) | head -n 8000; echo last"
+
+    build = client.templates.build("loud", dockerfile=dockerfile)
+
+    texts = [line.text for line in client.templates.logs(build.id)]
+    assert "last" in texts
+    assert len(texts) < 4200
+    assert any("lines are left out" in text for text in texts)
+
+
+def test_sandboxes_begin_with_the_server_up(client, busybox):
+    start, ready = "sleep .3; echo $WORD > index.html; exec httpd -f -p 8000", "wget -qO- 127.0.0.1:8000"
+    dockerfile = f"FROM {busybox}\nENV WORD=up\nUSER 7:8\nWORKDIR /site"
+
+    client.templates.build("site", dockerfile=dockerfile, start=start, ready=ready, memory_mib=300)
+    client.templates.build("child", from_template="site")
+
+    with client.create("child") as sandbox:
+        assert sandbox.run(f"{ready}; stat -c %u:%g index.html").stdout == "up\n7:8\n"
+        assert sandbox.info.memory_mib == 512
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"start": "sleep 600", "ready": "echo not yet; false", "ready_timeout": 1}, r"(?s)within 1 s.*not yet"),
+        ({"start": "echo no such port; exit 4", "ready": "false"}, r"(?s)exit code 4.*no such port"),
+        ({"steps": [{"type": "USER", "user": "ghost"}]}, "no user 'ghost'"),
+    ],
+)
+def test_a_template_that_cannot_start_is_not_named(client, busybox, options, message):
+    with pytest.raises(BuildFailed, match=message) as failure:
+        client.templates.build("broken", from_image=busybox, **options)
+
+    assert (failure.value.code, failure.value.build.attempts) == ("start_failed", 1)
+    assert "broken" not in [template.name for template in client.templates.list()]
+
+
+def test_a_template_builds_on_base(client):
+    dockerfile = "FROM base\nRUN echo 'print(6 * 7)' > answer.py && sudo mkdir /opt/mine"
+
+    client.templates.build("mine", dockerfile=dockerfile)
+
+    assert output_of(client, "mine", "python3 answer.py; id -un; sudo ls /opt") == "42\nuser\nmine\n"
+
+
+def test_tags_move_and_belong_to_one_project(client, stranger, builders, busybox):
+    def build(word):
+        return client.templates.build("app", from_image=busybox, steps=[{"type": "ENV", "values": {"V": word}}])
+
+    first = build("one")
+    client.templates.tag("app", "app:stable")
+    build("two")
+    assert [output_of(client, name, "echo $V") for name in ("app", "app:stable")] == ["two\n", "one\n"]
+    assert client.templates.tag(first.id, "app").env == {"V": "one"}
+    for reach in (stranger.create, stranger.templates.get, stranger.templates.delete):
+        with pytest.raises(NotFound):
+            reach("app")
+    for reach in (stranger.templates.get_build, stranger.templates.cancel, lambda id: stranger.templates.tag(id, "x")):
+        with pytest.raises(NotFound):
+            reach(first.id)
+
+    with client.create("app") as sandbox:
+        client.templates.delete("app")
+        assert sandbox.run("echo $V").stdout == "one\n"
+    assert [template.name for template in client.templates.list()] == ["app:stable", "base", "polyglot"]
+
+
+def test_only_operators_share(client, builders, busybox):
+    builders.client.templates.build("common", from_image=busybox, shared=True)
+    try:
+        assert output_of(client, "common", "echo hi") == "hi\n"
+        for change in (
+            lambda: client.templates.build("other", shared=True),
+            lambda: client.templates.tag("base", "other", shared=True),
+            lambda: client.templates.keep_warm("common", 1),
+            lambda: client.templates.delete("common"),
+        ):
+            with pytest.raises(AuthenticationError):
+                change()
+    finally:
+        builders.client.templates.delete("common")
+
+
+@pytest.mark.parametrize(
+    ("body", "field"),
+    [
+        ({"name": "base"}, "name"),
+        ({"name": "Has Space"}, "name"),
+        ({"name": "image:x"}, "name"),
+        ({"from_image": "oci-archive:/etc/passwd"}, "from_image"),
+        ({"from_image": "a", "from_template": "base"}, "from_image"),
+        ({"steps": [{"type": "ADD"}]}, "steps.0"),
+        ({"steps": [{"type": "RUN", "command": "a\0"}]}, "steps.0"),
+        ({"steps": [{"type": "RUN", "command": "\ud800"}]}, "steps.0"),
+        ({"steps": [{"type": "RUN", "command": "a"}, {"type": "FROM", "name": "b"}]}, "steps.0"),
+        ({"steps": [{"type": "COPY", "context": "0" * 64, "sources": ["a"], "target": "b"}]}, "steps.0.context"),
+        ({"ready_timeout": 5}, "ready_timeout"),
+        ({"network": "no-such-profile!"}, "network"),
+    ],
+)
+def test_a_bad_build_is_refused_by_its_field(builders, body, field):
+    with pytest.raises(InvalidRequest, match=f"^{field}"):
+        builders.client.request("POST", "/v1/builds", {"name": "app"} | body)
+
+
+def test_a_context_must_match_its_hash(builders):
+    path = f"/v1/build-contexts/{'0' * 64}"
+
+    assert builders.http.put(path, content=b"x").status_code == 400
+    assert builders.http.get(path).status_code == 404
+
+
+def test_the_asynchronous_client_builds(builders, busybox, tmp_path):
+    (tmp_path / "data").write_bytes(data := os.urandom(3_000_000))
+    (tmp_path / "Dockerfile").write_text(f"FROM {busybox}\nCOPY data /copy")
+
+    async def work():
+        async with AsyncClient(builders.url, builders.new_project_key()) as client:
+            await client.templates.build("app", dockerfile=Path(tmp_path, "Dockerfile"))
+            async with client.create("app") as sandbox:
+                return await sandbox.files.read("/copy")
+
+    assert asyncio.run(work()) == data
+
+
+def test_the_command_builds_and_shows_the_log(builders, busybox):
+    dockerfile = f"FROM {busybox}\r\nEXPOSE 80\r\nRUN printf '\\033]0;title\\007made\\n'\r\n".encode("utf-8-sig")
+
+    built = builders.command("template", "build", "typed", "-f", "-", "--json", input=dockerfile)
+
+    assert json.loads(built.stdout)["state"] == "succeeded", built.stderr
+    assert b"warning: Dockerfile, line 2: EXPOSE" in built.stderr
+    assert b"  \\x1b]0;title\\x07made\n" in builders.command("template", "logs", "typed").stdout

@@ -1,0 +1,138 @@
+"""Images from a real registry."""
+
+import tarfile
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+import zstandard
+
+from sandfarm import InvalidRequest, SandboxEnded
+from sandfarm.template_models import BuildFailed
+from tests.support.registry import CREDENTIALS, busybox_layer, folder, hard_link, symlink, tar_of
+
+
+def test_an_image_is_imported_once_and_keeps_its_settings(client, registry):
+    settings = {"User": "1000:1001", "Env": ["PATH=/bin", "A=b=c"], "WorkingDir": "/test bed"}
+    image = registry.push("task:1", busybox_layer(), compress=zstandard.compress, **settings)
+
+    def use(_):
+        with client.create(image=image) as sandbox:
+            return sandbox.run('echo "$(id -u):$(id -g) $A $PWD"').stdout
+
+    job = client.jobs.submit("echo $A", image=image)
+    with ThreadPoolExecutor(6) as threads:
+        outputs = {*threads.map(use, range(6)), use(None)}
+
+    assert outputs == {"1000:1001 b=c /test bed\n"}
+    assert b"".join(client.jobs.output(client.jobs.wait(job.id).id)) == b"b=c\n"
+    assert len(list(client.templates.builds())) == 1
+    assert next(client.templates.list()).image == image
+
+
+def test_credentials_serve_one_project_and_are_kept_nowhere(client, stranger, builders, locked_registry):
+    image = locked_registry.push("private", busybox_layer())
+
+    with pytest.raises(SandboxEnded, match="unauthorized"):
+        client.create(image=image, registry_auth=CREDENTIALS | {"password": "wrong"})
+    with client.create(image=image, registry_auth=CREDENTIALS) as sandbox:
+        assert sandbox.run("echo in").stdout == "in\n"
+    with pytest.raises(SandboxEnded, match="unauthorized"):
+        stranger.create(image=image)
+    with pytest.raises(BuildFailed, match="unauthorized"):
+        stranger.templates.build("stolen", from_image=image)
+
+    redis = builders.store.database.redis
+    stored = [redis.get(key) for key in redis.scan_iter(_type="string")]
+    stored += [str(redis.xrange(key)).encode() for key in redis.scan_iter(_type="stream")]
+    files = [*builders.folder.glob("*.log"), *Path(builders.settings.object_store).glob("builds/*/*")]
+    stored += [path.read_bytes() for path in files]
+    assert not [text for text in stored if text and CREDENTIALS["password"].encode() in text]
+
+
+def test_layers_add_up_and_cannot_touch_the_host(client, builders, registry, tmp_path):
+    (tmp_path / "mine").write_text("the host's")
+    lower = {"gone/a": "a", "opaque/old": "old", "out": symlink(tmp_path), "proc": symlink(tmp_path), "one": "1"}
+    upper = {
+        ".wh.gone": "",
+        "opaque/new": "new",
+        "opaque/.wh..wh..opq": "",
+        "two": hard_link("one"),
+        "out/mine": "the image's",
+        f"../../..{tmp_path}/planted": "x",
+        f"deep/{'n' * 200}/{'Ж' * 100}": "long",
+        "disk": {"type": tarfile.BLKTYPE, "mode": 0o666},
+        "shared": folder(mode=0o3775, uid=2_000_000_005, gid=12),
+    }
+    image = registry.push("tricky", busybox_layer(), tar_of(lower), tar_of(upper))
+
+    with client.create(image=image) as sandbox:
+        script = (
+            "ls -d gone disk; ls opaque; cat out/mine deep/*/* two; echo; stat -c '%h' two; stat -c %u:%g:%a shared"
+        )
+        assert sandbox.run(script).stdout.splitlines() == ["new", "the image'slong1", "2", "65534:12:3775"]
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("mine", "the host's")]
+
+
+def test_an_image_that_is_of_no_use_says_why(client, registry):
+    for image, message in {
+        f"{registry.address}/missing": "manifest unknown",
+        registry.push("foreign", tar_of({"a": "b"}), architecture="s390x"): "linux/s390x",
+        registry.push("damaged", tar_of({"a": "b" * 9000})[:5000]): "layer 1 is not a sound tar",
+    }.items():
+        job = client.jobs.submit("true", image=image)
+        with pytest.raises(SandboxEnded, match=message):
+            client.create(image=image)
+        assert message in client.jobs.wait(job.id).error["message"]
+    with pytest.raises(InvalidRequest, match="together"):
+        client.create("polyglot", image="alpine")
+
+
+@contextmanager
+def serving(respond):
+    """Yields a server's address, and the paths that it was asked for."""
+    asked = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked.append(self.path)
+            status, headers = respond(self.path)
+            self.send_response(status)
+            for name, value in {"Content-Length": "0", **headers}.items():
+                self.send_header(name, value)
+            self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        yield f"127.0.0.1:{server.server_port}", asked
+        server.shutdown()
+
+
+def test_a_pull_reaches_only_the_listed_private_registries(own_fleet, registry, busybox):
+    def respond(path):
+        if path == "/v2/":
+            return (401, {"WWW-Authenticate": f'Bearer realm="http://{service}/token"'}) if wants_token else (200, {})
+        target = registry.address if "busybox" in path else service
+        return 307, {"Location": f"http://{target}{path}"}
+
+    with serving(lambda _: (200, {})) as (service, reached), serving(respond) as (listed, asked):
+        fleet = own_fleet(private_registries=f"{listed},{registry.address}", pool_size=0)
+        fleet.add_worker("puller")
+        wants_token = False
+        fleet.client.templates.build("redirected", from_image=f"{listed}/busybox:1")
+        with pytest.raises(BuildFailed, match="SANDFARM_PRIVATE_REGISTRIES"):
+            fleet.client.templates.build("x", from_image=f"{service}/direct")
+        with pytest.raises(BuildFailed, match=service):
+            fleet.client.templates.build("x", from_image=f"{listed}/elsewhere")
+        wants_token = True
+        with pytest.raises(BuildFailed, match=f"{service}/token"):
+            fleet.client.templates.build("x", from_image=f"{listed}/token")
+
+    assert "/v2/elsewhere/manifests/latest" in asked
+    assert reached == []

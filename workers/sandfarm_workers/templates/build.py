@@ -1,0 +1,219 @@
+"""One attempt at a build: get what it starts from, run the steps that are not cached, and try the result.
+
+Names in the build cache, each of one project:
+
+    image P REFERENCE  the release that a pull gave, with the image's settings
+    step P HASH        the changes that a step made; HASH covers the step and the layer or release below it
+    result P HASH      the release that a list of steps gave, for as long as that is kept
+"""
+
+import posixpath
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+
+import msgspec
+from msgspec.structs import replace
+
+from sandfarm_core.builds import EMPTY_IMAGE, Arg, BuildInput, BuildResult, Tag, context_name
+from sandfarm_core.errors import RequestError, SandfarmError
+from sandfarm_core.images import ImageReference
+from sandfarm_core.jobs import storable
+from sandfarm_core.objects import read_span
+from sandfarm_core.records import Failure, Template
+from sandfarm_core.settings import Settings
+from sandfarm_core.store.builds import Cached
+from sandfarm_guest.protocol import MAX_CHUNK_BYTES, ProtocolError, tools_python
+from sandfarm_workers.batch.attempt import Attempt, Outcome, Superseded
+from sandfarm_workers.templates.artifacts import Artifacts, digest_of
+from sandfarm_workers.templates.build_log import BuildLog
+from sandfarm_workers.templates.build_plan import Action, BuildFailed, PlannedStep, plan_steps, require_room_for
+from sandfarm_workers.templates.build_sandbox import BuildSandbox, CommandFailed
+from sandfarm_workers.templates.jail import JailedFailure
+from sandfarm_workers.templates.pulling import ImageConfig, Pulled, PullFailed, pull
+from sandfarm_workers.templates.releases import LAYER, Releases, content_of, key_of
+from sandfarm_workers.templates.startup import StartupFailed, require_start_to_last
+
+_START_MUST_LAST_S = 1.0
+
+
+def run_build(settings: Settings, artifacts: Artifacts, attempt: Attempt) -> Outcome:
+    log = BuildLog(attempt, settings.build_timeout_s)
+    try:
+        outcome = Outcome(msgspec.json.encode(_Build(settings, artifacts, attempt, log).run()).decode())
+    except BuildFailed as error:
+        log.say(storable(str(error)).partition(":\n")[0] if error.code == "step_failed" else storable(str(error)))
+        outcome = Outcome(None, Failure(error.code, storable(str(error))))
+    except (SandfarmError, OSError) as error:
+        log.say(storable(f"the farm failed, and may start the build again: {error}"))
+        with suppress(SandfarmError, Superseded):
+            log.flush()
+        raise
+    log.flush()
+    return outcome
+
+
+@contextmanager
+def _failing_as(code: str, subject: str) -> Iterator[None]:
+    try:
+        yield
+    except CommandFailed as error:
+        raise BuildFailed(code, f"{subject} {error}") from None
+    except (RequestError, PullFailed, JailedFailure, StartupFailed) as error:
+        raise BuildFailed(code, f"{subject} failed: {error}") from None
+    except ProtocolError as error:
+        raise BuildFailed("guest_fault", f"{subject} failed: the agent sent {error}") from None
+
+
+class _Build:
+    def __init__(self, settings: Settings, artifacts: Artifacts, attempt: Attempt, log: BuildLog) -> None:
+        self._settings = settings
+        self._artifacts = artifacts
+        self._attempt = attempt
+        self._log = log
+        self._project = attempt.task.project
+        self._order = msgspec.json.decode(b"".join(read_span(attempt.objects, attempt.task.input)), type=BuildInput)
+        self._stored = attempt.store.templates.objects
+        self._releases = Releases(settings, artifacts, self._stored, log.keep_up)
+        self._steps_run = 0
+
+    def run(self) -> BuildResult:
+        order, task = self._order, self._attempt.task
+        for name in order.args.keys() - {step.name for step in order.steps if isinstance(step, Arg)}:
+            self._log.say(f"warning: no ARG step after FROM declares {name}")
+        base = order.base or self._import(order.image or EMPTY_IMAGE)
+        steps, template = plan_steps(base, order.steps, order.args)
+        template = replace(
+            template,
+            name=task.template.name,
+            release=self._release_after(base.release, steps),
+            startup=order.startup or base.startup,
+            network=order.network or base.network,
+        )
+        self._try_out(template)
+        self._log.say(f"{template.name} is ready, as release {template.release}")
+        tag = Tag(
+            owner=order.owner,
+            template=template,
+            shape=order.shape,
+            pool_size=order.pool_size,
+            image=order.image,
+            build_id=task.id,
+        )
+        cached = sum(step.action is not None for step in steps) - self._steps_run
+        return BuildResult(tag=tag, steps_run=self._steps_run, steps_cached=cached)
+
+    def _import(self, image: str) -> Template:
+        name = f"image {self._project} {image}"
+        if not self._order.pull and (cached := self._stored.find(name)):
+            self._log.say(f"using {image} as it was pulled before")
+        else:
+            with _failing_as("pull_failed", f"pulling {image}"):
+                cached = self._stored.name(name, self._pull(image), replace=True)
+        return _template_of(key_of(cached), msgspec.json.decode(cached.detail, type=ImageConfig))
+
+    def _pull(self, image: str) -> Cached:
+        store, pulled = self._attempt.store, Pulled([], ImageConfig())
+        with self._artifacts.cache.scratch() as scratch:
+            (folder := scratch / "layers").mkdir()
+            if image != EMPTY_IMAGE:
+                self._log.announce(f"pulling {image}")
+                credentials = store.templates.builds.credentials(self._attempt.task.id)
+                gateways = [host.gateway for host in store.hosts.all()]
+                reference = ImageReference.parse(image)
+                pulled = pull(reference, credentials, folder, self._settings, gateways, self._log.keep_up)
+                self._log.announce(f"converting its {len(pulled.layers)} layers")
+            workdir = _template_of("", pulled.config).cwd or "/"
+            release = self._releases.make(folder, pulled.layers, has_whiteouts=True, workdir=workdir)
+        return replace(release, detail=msgspec.json.encode(pulled.config).decode())
+
+    def _release_after(self, base: str, steps: list[PlannedStep]) -> str:
+        actions = [step.action for step in steps if step.action]
+        name = f"result {self._project} {digest_of([content_of(base), actions])}"
+        cached = None if any(map(self._must_run, steps)) else self._stored.find(name)
+        if cached or not actions:
+            for step in steps:
+                self._begin(step, steps, is_cached=True)
+            self._log.step = 0
+            return key_of(cached) if cached else base
+        with self._artifacts.cache.scratch() as scratch:
+            (folder := scratch / "layers").mkdir()
+            self._log.announce("starting a sandbox for the steps")
+            bare = Template(name="build", release=base, user="root", network=self._attempt.task.template.network)
+            with self._attempt.fresh_sandbox({}, bare) as connect:
+                sandbox = BuildSandbox(connect, self._log, self._releases.max_bytes)
+                self._take_steps(sandbox, content_of(base), steps)
+                self._log.announce("making the release")
+                with _failing_as("export_failed", "reading the sandbox's files"):
+                    sandbox.export("export_all", folder / LAYER)
+            with _failing_as("export_failed", "making the release"):
+                release = self._releases.make(folder, [LAYER], has_whiteouts=False)
+        return key_of(self._stored.name(name, release, replace=True))
+
+    def _must_run(self, step: PlannedStep) -> bool:
+        return step.action is not None and (step.is_forced or self._order.no_cache)
+
+    def _take_steps(self, sandbox: BuildSandbox, below: str, steps: list[PlannedStep]) -> None:
+        for step in steps:
+            name = f"step {self._project} {digest_of([below, step.action])}"
+            layer = self._stored.find(name) if step.action and not self._must_run(step) else None
+            self._begin(step, steps, is_cached=layer is not None)
+            if step.action is None:
+                continue
+            self._log.flush()
+            with _failing_as("step_failed", f"step {step.number} ({step.title})"):
+                if layer:
+                    self._apply(sandbox, layer)
+                else:
+                    layer = self._stored.name(name, self._perform(sandbox, step.action), replace=True)
+            below = layer.folder  # not the step: run again, it may well give other files
+        self._log.step = 0
+
+    def _begin(self, step: PlannedStep, steps: list[PlannedStep], *, is_cached: bool) -> None:
+        self._log.step = step.number
+        self._log.say(f"[{step.number}/{len(steps)}] {step.title}{' (cached)' if is_cached and step.action else ''}")
+
+    def _apply(self, sandbox: BuildSandbox, layer: Cached) -> None:
+        with (self._artifacts.get(key_of(layer)).folder / LAYER).open("rb") as tar:
+            sandbox.use_tool("apply", stdin=iter(partial(tar.read, MAX_CHUNK_BYTES), b""))
+
+    def _perform(self, sandbox: BuildSandbox, action: Action) -> Cached:
+        if not self._steps_run:  # No cached step can follow one that has run, so the marks stay true from here on.
+            sandbox.use_tool("mark")
+        self._steps_run += 1
+        if action.tool == "run":
+            sandbox.run(action.options)
+        elif action.context is None:
+            sandbox.use_tool(action.tool, action.options)
+        elif context := self._stored.find(context_name(self._project, action.context)):
+            sandbox.use_tool(action.tool, action.options, self._attempt.objects.read(f"{context.folder}/tar"))
+        else:
+            raise CommandFailed("needs a context that has been removed as unused; upload it again")
+        with self._artifacts.cache.scratch() as scratch:
+            sandbox.export("export_changes", scratch / LAYER)
+            return self._releases.store_layer(scratch / LAYER)
+
+    def _try_out(self, template: Template) -> None:
+        """On Firecracker, this also makes the memory snapshot from which the first sandboxes start."""
+        startup = template.startup
+        self._log.announce("starting the template" + (", and waiting until it is ready" if startup else ""))
+        with (
+            _failing_as("start_failed", "starting the template"),
+            self._attempt.fresh_sandbox({}, replace(template, network=None)) as connect,
+        ):
+            with suppress(CommandFailed):  # All that matters is that the agent accepts the user and the folder.
+                BuildSandbox(connect, self._log, 0).run({"command": [*tools_python(), "-c", ""]})
+            if startup and startup.command and not startup.ready:
+                with connect() as link:
+                    require_start_to_last(link, _START_MUST_LAST_S)
+
+
+def _template_of(release: str, config: ImageConfig) -> Template:
+    pairs = (entry.partition("=") for entry in config.env or [])
+    env = {name: value for name, has_value, value in pairs if name and has_value}
+    try:
+        require_room_for(env)
+    except ValueError as error:
+        raise PullFailed(str(error)) from None
+    cwd = posixpath.join("/", config.working_dir or "")
+    return Template(name="image", release=release, user=config.user or "root", cwd=cwd, env=env)

@@ -1,0 +1,170 @@
+"""The only way out of a pull's jail. It checks every connection, so redirects and token services are covered too.
+
+It is an HTTP proxy on the jail's loopback. Go's HTTP client never takes a proxy to a loopback address, so a private
+registry on the host's loopback gets a listener of its own, at the same address in the jail.
+"""
+
+import re
+import select
+import socket
+import threading
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from ipaddress import ip_address
+from urllib.parse import urlsplit
+
+from sandfarm_core.addresses import is_public, unwrapped
+from sandfarm_workers.network.proxy.control import Surroundings
+
+Endpoint = tuple[str, int]
+
+PROXY: Endpoint = ("127.255.0.1", 3128)
+_MAX_CONNECTIONS = 64
+_MAX_HEAD_BYTES = 64 << 10
+_CONNECT_S, _IDLE_S = 20, 120
+
+
+class Refused(OSError):
+    """A pull may not go there."""
+
+
+def endpoints_of(registry: str) -> list[Endpoint]:
+    """Raises ValueError for what is not HOST[:PORT]."""
+    parts = urlsplit(f"//{registry}")
+    return [(parts.hostname or "", port) for port in ([parts.port] if parts.port else [443, 80])]
+
+
+def is_open_to_pulls(address: str, port: int, surroundings: Surroundings) -> bool:
+    ip = unwrapped(ip_address(address))
+    closed = [
+        *surroundings.own_addresses,
+        *(service for service, its_port in surroundings.services if its_port == port),
+    ]
+    return is_public(ip) and all(unwrapped(ip_address(other)) != ip for other in closed)
+
+
+class RegistryGate(ExitStack):
+    def __init__(self, private_registries: Sequence[str], surroundings: Surroundings, max_bytes: int) -> None:
+        super().__init__()
+        self._private = [endpoint for registry in private_registries for endpoint in endpoints_of(registry)]
+        self._surroundings = surroundings
+        self._bytes_left = max_bytes
+        self._slots = threading.Semaphore(_MAX_CONNECTIONS)
+        self._closed = threading.Event()
+        self.callback(self._closed.set)
+        self.problem: str | None = None  # why the latest connection was refused or cut
+        on_loopback = {(address, port): (host, port) for host, port in self._private if (address := _loopback(host))}
+        self.listeners: dict[Endpoint, Endpoint | None] = {PROXY: None, **on_loopback}
+
+    def is_private(self, registry: str) -> bool:
+        return endpoints_of(registry)[0] in self._private
+
+    def admit(self, host: str, port: int) -> list[str]:
+        """Return the addresses to connect to. The name is resolved only here, so it cannot change after the check."""
+        addresses = [str(entry[4][0]) for entry in socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)]
+        if (host, port) in self._private or all(is_open_to_pulls(item, port, self._surroundings) for item in addresses):
+            return addresses
+        raise Refused(f"{host}:{port} is not on the public internet, and not in SANDFARM_PRIVATE_REGISTRIES")
+
+    def serve(self, listeners: Sequence[socket.socket]) -> None:
+        """Takes sockets that listen on the addresses in `self.listeners`, and returns at once."""
+        targets = dict(zip((listener.dup() for listener in listeners), self.listeners.values(), strict=True))
+        threading.Thread(target=self._accept, args=(targets,), name="registry gate", daemon=True).start()
+
+    def _accept(self, targets: dict[socket.socket, Endpoint | None]) -> None:
+        while not self._closed.is_set():
+            for listener in _readable(list(targets), 0.5):
+                if self._slots.acquire(timeout=0.5):
+                    arguments = listener.accept()[0], targets[listener]
+                    threading.Thread(target=self._attend, args=arguments, name="pull", daemon=True).start()
+        for listener in targets:
+            listener.close()
+
+    def _attend(self, client: socket.socket, target: Endpoint | None) -> None:
+        with ExitStack() as stack, client:
+            stack.callback(self._slots.release)
+            client.settimeout(_IDLE_S)
+            try:
+                server = stack.enter_context(self._connect(*target) if target else self._answer_as_proxy(client))
+            except (OSError, ValueError) as error:
+                self.problem = str(error)
+                with suppress(OSError):
+                    client.sendall(b"HTTP/1.1 502 Bad Gateway\r\nContent-Length: 0\r\nConnection: close\r\n\r\n")
+                return
+            with suppress(OSError):
+                self._relay(client, server)
+
+    def _answer_as_proxy(self, client: socket.socket) -> socket.socket:
+        head = _read_head(client)
+        method, target, _ = head.decode("latin-1").split(" ", 2)
+        url = urlsplit(f"//{target}" if method == "CONNECT" else target)
+        endpoint = url.hostname or "", url.port or 80
+        if method != "CONNECT" and endpoint not in self._private:
+            raise Refused(f"{endpoint[0]} is not in SANDFARM_PRIVATE_REGISTRIES, so it must use HTTPS")
+        server = self._connect(*endpoint)
+        if method == "CONNECT":
+            client.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+        else:  # The client would use the connection again, for any host.
+            head = re.sub(rb"^(\S+ )http://[^/ ]*", rb"\1", head)
+            server.sendall(head[:-2] + b"Connection: close\r\n\r\n")
+        return server
+
+    def _connect(self, host: str, port: int) -> socket.socket:
+        upstream = None if (host, port) in self._private else self._surroundings.upstream
+        cause: object = None
+        for address in self.admit(host, port):
+            with ExitStack() as unless_connected:
+                try:
+                    first_hop = (upstream.host, upstream.port) if upstream else (address, port)
+                    server = unless_connected.enter_context(socket.create_connection(first_hop, _CONNECT_S))
+                    if upstream:
+                        _tunnel(server, address, port, upstream.authorization)
+                except OSError as error:
+                    cause = error
+                    continue
+                server.settimeout(_IDLE_S)
+                unless_connected.pop_all()
+                return server
+        raise OSError(f"cannot connect to {host}:{port}: {cause}")
+
+    def _relay(self, client: socket.socket, server: socket.socket) -> None:
+        while not self._closed.is_set() and (ready := _readable([client, server], _IDLE_S)):
+            for source in ready:
+                data = source.recv(1 << 18)
+                self._bytes_left -= len(data)
+                if self._bytes_left < 0:
+                    self.problem = "it is larger than this host's cache (SANDFARM_CACHE_BUDGET_MIB)"
+                if not data or self._bytes_left < 0:
+                    return
+                (server if source is client else client).sendall(data)
+
+
+def _loopback(host: str) -> str | None:
+    with suppress(ValueError):
+        return host if ip_address(host).is_loopback else None
+    return "127.0.0.1" if host == "localhost" else None
+
+
+def _readable(sockets: list[socket.socket], timeout_s: float) -> list[socket.socket]:
+    poll = select.poll()  # `select` fails on a busy worker's high descriptors.
+    for item in sockets:
+        poll.register(item, select.POLLIN)
+    ready = dict(poll.poll(timeout_s * 1000))
+    return [item for item in sockets if item.fileno() in ready]
+
+
+def _read_head(peer: socket.socket) -> bytes:
+    head = bytearray()
+    while not head.endswith(b"\r\n\r\n"):
+        if not (byte := peer.recv(1)) or len(head) > _MAX_HEAD_BYTES:
+            raise ConnectionResetError("an HTTP message broke off")
+        head += byte
+    return bytes(head)
+
+
+def _tunnel(proxy: socket.socket, address: str, port: int, authorization: str | None) -> None:
+    target = f"[{address}]:{port}" if ":" in address else f"{address}:{port}"
+    credentials = f"Proxy-Authorization: {authorization}\r\n" if authorization else ""
+    proxy.sendall(f"CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{credentials}\r\n".encode())
+    if not re.match(rb"HTTP/1\.[01] 2", _read_head(proxy)):
+        raise ConnectionRefusedError("SANDFARM_EGRESS_PROXY refuses it")
