@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from bench import create, evaluation, jobs, rewards
+from bench import create, egress, evaluation, jobs, rewards
 from sandfarm_workers.preflight import cpu_info
 
 # Each prints its table, and returns whether it met its targets.
@@ -14,6 +14,7 @@ BENCHMARKS: dict[str, Callable[[argparse.Namespace], bool]] = {
     "evaluation": evaluation.run,
     "rewards": rewards.run,
     "jobs": jobs.run,
+    "egress": egress.run,
 }
 
 

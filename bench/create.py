@@ -15,12 +15,13 @@ from sandfarm import Client
 BASELINE = "Bare `runc run` of `true`"
 REQUIRED = "Create to first output, warm pool, `run`"
 STREAMED = "The same over the websocket, `start`"
+WITH_POLICY = "The same as `run`, with a network policy"
 
 
-def time_once(client: Client, *, streamed: bool) -> float:
+def time_once(client: Client, *, streamed: bool, network: str | None = None) -> float:
     wait_for_full_pool(client)
     started = time.perf_counter()
-    with client.create("base") as sandbox:
+    with client.create("base", network=network) as sandbox:
         operation_id = sandbox.info.operation_id
         if streamed:
             with sandbox.start(["echo", "hi"]) as command:
@@ -47,6 +48,7 @@ def measure(backend: str, trials: int) -> dict[str, list[float]]:
             BASELINE: baseline,
             REQUIRED: lambda: time_once(client, streamed=False),
             STREAMED: lambda: time_once(client, streamed=True),
+            WITH_POLICY: lambda: time_once(client, streamed=False, network="python-packages"),
         }
         # The rows take turns, so that noise falls on all alike. The first round only warms up.
         rounds = [[trial() for trial in rows.values()] for _ in range(trials + 1)][1:]

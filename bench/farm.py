@@ -26,8 +26,8 @@ def environment(folder: Path) -> dict[str, str]:
 
 
 @contextmanager
-def running_farm(folder: Path, backend: str) -> Iterator[Client]:
-    env = environment(folder)
+def running_farm(folder: Path, backend: str, settings: dict[str, str] | None = None) -> Iterator[Client]:
+    env = environment(folder) | (settings or {})
     subprocess.run([*SANDFARM, "up", "--detach", "--port", "0", "--backend", backend], env=env, check=True)
     try:
         farm = json.loads(subprocess.check_output([*SANDFARM, "env", "--json"], env=env))

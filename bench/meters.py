@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Self
 
 from sandfarm_cli.embedded.state import StateFolder
+from sandfarm_workers.network.proxy_process import MODULE as PROXY
 
 _PROGRAMS = {"API": b"gunicorn", "Redis": b"redis-server"}
 
@@ -53,6 +54,23 @@ class MemoryWatch:
 
     def _read(self) -> dict[str, float]:
         return {name: sum(map(_resident_mib, pids)) for name, pids in self._pids.items()}
+
+
+class ProxyMemory:
+    """Resident MiB of the egress proxy: when this is made, and the kernel's record of its peak since."""
+
+    def __init__(self, farm: Path) -> None:
+        supervisor = StateFolder(farm).supervisor_pid()
+        assert supervisor
+        for pid in [pid for role in _children(supervisor) for pid in _children(role)]:
+            with suppress(OSError):  # It has just ended.
+                if PROXY.encode() in Path(f"/proc/{pid}/cmdline").read_bytes():
+                    self._process = Path(f"/proc/{pid}")
+        (self._process / "clear_refs").write_text("5")  # resets the peak
+        self.before_mib = self.peak_mib()
+
+    def peak_mib(self) -> float:
+        return int((self._process / "status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
 
 
 def _children(parent: int) -> list[int]:

@@ -22,9 +22,9 @@ import dns.rcode
 import dns.rdatatype
 import dns.rrset
 
+from bench.namespaces import Namespace
 from sandfarm_workers.network.proxy.certificates import Issuer, generate_authority, public_part
 from sandfarm_workers.programs import run
-from tests.support.namespaces import Namespace
 
 FARM, FIRST, SECOND, RESOLVER, CLOSED = (f"203.0.113.{host}" for host in (130, 10, 20, 53, 200))
 OPENED = "203.0.113.0/25"  # by the operator; CLOSED lies outside it
@@ -112,7 +112,8 @@ class _Proxy(BaseHTTPRequestHandler):
     def do_CONNECT(self):
         self.server.internet.tunnels.append((self.command, self.path, self.headers["Proxy-Authorization"]))
         if self.command == "GET":
-            return self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nforwarded")
+            page = f"forwarded for {self.headers['Proxy-Authorization']}"
+            return self.wfile.write(f"HTTP/1.1 200 OK\r\nContent-Length: {len(page)}\r\n\r\n{page}".encode())
         with socket.create_connection((FIRST, int(self.path.rpartition(":")[2]))) as origin:
             self.wfile.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
             other = {origin: self.request, self.request: origin}
@@ -124,7 +125,7 @@ class _Proxy(BaseHTTPRequestHandler):
 
 
 class _Web(BaseHTTPRequestHandler):
-    protocol_version, is_secure = "HTTP/1.1", False
+    protocol_version, is_secure, disable_nagle_algorithm = "HTTP/1.1", False, True
 
     def log_message(self, *_):
         pass

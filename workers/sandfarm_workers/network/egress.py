@@ -28,7 +28,7 @@ from sandfarm_workers.machines import HostFolder, Machine, Tenant
 from sandfarm_workers.network import surroundings
 from sandfarm_workers.network.namespace import listen_at_edge
 from sandfarm_workers.network.proxy import certificates
-from sandfarm_workers.network.proxy.control import Collect, Enforce, Poll, Release, Start, Surroundings
+from sandfarm_workers.network.proxy.control import Collect, Enforce, Poll, Release, Start
 from sandfarm_workers.network.proxy_process import ProxyProcess
 
 log = structlog.get_logger()
@@ -70,7 +70,6 @@ class Egress:
         self._proxy: ProxyProcess | None = None
         self._proxy_lock = threading.Lock()
         self._roots = ""  # what guests must trust
-        self._surroundings: tuple[Surroundings, float] | None = None
         self._stopping = threading.Event()
         self._answering = ThreadPoolExecutor(16, "egress")
         self._trusting = ThreadPoolExecutor(4, "trust")  # apart, since guests can hold these up
@@ -249,7 +248,6 @@ class Egress:
         authority = certificate_authority(self._store.database, sealer, certificates.generate_authority)
         extra_roots = surroundings.extra_roots(settings)
         self._roots = certificates.public_part(authority) + extra_roots
-        self._surroundings = None
         start = Start(authority, extra_roots, settings.egress_max_connections, settings.time_scale, str(root))
         proxy = ProxyProcess(start)
         try:
@@ -260,9 +258,6 @@ class Egress:
         return proxy
 
     def _describe_surroundings(self, proxy: ProxyProcess) -> None:
-        told, fresh_until = self._surroundings or (None, 0)
-        if time.monotonic() >= fresh_until:
-            present = surroundings.read_surroundings(self._settings, [host.gateway for host in self._store.hosts.all()])
-            if present != told:
-                proxy.ask(present)
-            self._surroundings = present, time.monotonic() + _SURROUNDINGS_FRESH_S
+        if time.monotonic() >= proxy.described_at + _SURROUNDINGS_FRESH_S:
+            gateways = [host.gateway for host in self._store.hosts.all()]
+            proxy.describe(surroundings.read_surroundings(self._settings, gateways))

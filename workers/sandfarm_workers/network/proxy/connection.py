@@ -54,6 +54,7 @@ class Connection:
         self.request: tuple[str, str] | None = None
         self._permit: Callable[[Rules], object] | None = None
         self._addresses: list[Address] = []
+        self._failures: dict[Target, Refused | Unreachable] = {}
 
     def permit(self, check: Callable[[Rules], str]) -> str:
         """Pass a check now, and stay open only for as long as later policies pass it too."""
@@ -68,14 +69,25 @@ class Connection:
         for address in self._addresses:
             self.guest.rules.check_address(self.target, address)
 
+    def check_target(self) -> None:
+        """Raises if nothing could be allowed there, or if dialing it has failed already."""
+        self.guest.rules.check_destination(self.target)
+        if failure := self._failures.get(self.target):
+            raise failure
+
     async def dial(self, *, secure: bool = False) -> Origin:
         self.hang_up()
+        self.check_target()
 
         def admit(address: Address) -> None:
             self.guest.rules.check_address(self.target, address)
             self._addresses.append(address)
 
-        self.origin = await self.commons.outside.dial(self.target, admit, for_plain_http=self.protocol == "http")
+        try:
+            self.origin = await self.commons.outside.dial(self.target, admit, for_plain_http=self.protocol == "http")
+        except (Refused, Unreachable) as failure:
+            self._failures[self.target] = failure
+            raise
         if self.origin.address:
             self._addresses = [self.origin.address]
         if secure:

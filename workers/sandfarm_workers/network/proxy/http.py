@@ -33,6 +33,8 @@ class _Peer:
     async def send(self, event: h11.Event) -> None:
         if data := self.http.send(event):
             await self.stream.send(data)
+        if isinstance(event, h11.Data):
+            await asyncio.sleep(0)  # One read can hold thousands of tiny chunks, and others are waiting.
 
     def is_ready_for_more(self) -> bool:
         is_done = self.http.states == {h11.CLIENT: h11.DONE, h11.SERVER: h11.DONE}
@@ -110,6 +112,8 @@ class HttpRelay:
         rules = connection.guest.rules  # as they are after the dial
         secrets += rules.secrets_for(target, path) if is_tls else []
         literals = {literal for secret in rules.secrets_of(target) for literal in secret.literals}
+        if (forwarder := connection.origin.forwarder) and forwarder.authorization:  # Its error pages may quote it.
+            literals.add(forwarder.authorization.removeprefix("Basic ").encode())
         head = requests.outgoing(
             request,
             target,
@@ -117,7 +121,7 @@ class HttpRelay:
             is_tls=is_tls,
             limits_methods=rules.limits_methods(target),
             is_masked=bool(literals),
-            forwarder=connection.origin.forwarder,
+            forwarder=forwarder,
         )
         connection.log("allowed", rule=rule, secrets=tuple(secret.name for secret in secrets))
         await self._relay(self._origin, head, Masker(literals))
@@ -148,10 +152,11 @@ class HttpRelay:
             if isinstance(event, h11.EndOfMessage):
                 event = h11.EndOfMessage()  # Trailers would be headers that nothing has checked.
         is_sent.set()
-        if data := await self._guest.stream.receive():
-            self._guest.http.receive_data(data)
-        elif self._tls_target:  # Without TLS, a client such as nc may close its half and still wait for the reply.
-            raise ConnectionResetError
+        if not self._guest.http.trailing_data[0]:  # or requests that are sent ahead would pile up here
+            if data := await self._guest.stream.receive():
+                self._guest.http.receive_data(data)
+            elif self._tls_target:  # Without TLS, a client such as nc may close its half and still want the reply.
+                raise ConnectionResetError
         await asyncio.Future()
 
     async def _send_reply(self, origin: _Peer, masker: Masker, is_sent: asyncio.Event) -> None:

@@ -1,5 +1,9 @@
-"""Decides how a guest's connection is handled: relayed unread, inspected, or refused."""
+"""Decides how a guest's connection is handled: relayed unread, inspected, or refused.
 
+Where an unread relay cannot be set up, the connection is inspected after all, so that the guest is told why.
+"""
+
+from contextlib import suppress
 from ipaddress import IPv4Address
 
 from sandfarm_core.egress.names import domain_name
@@ -18,13 +22,13 @@ _FIRST_BYTES_S = 10
 async def route(connection: Connection, chosen: IPv4Address) -> None:
     """`chosen` is the address to which the guest connected. It is dialed only if a CIDR allows it."""
     is_forgotten = connection.target.host == chosen and chosen in STAND_INS
-    if not is_forgotten and connection.guest.rules.relays_unread(connection.target, "tcp"):
-        return await _relay_unread(connection, "tcp")  # at once, as the server may be the one to speak first
-    try:
+    if not is_forgotten:
+        with suppress(Refused, Unreachable):
+            return await _relay_unread(connection, "tcp")  # at once, as the server may be the one to speak first
+    server_name = None
+    with suppress(OSError):  # It is silent or gone, and is logged as what it would need.
         async with connection.timeout(_FIRST_BYTES_S):
             connection.protocol, server_name = await sniff(connection.inward)
-    except OSError:  # It is silent or gone, and is logged as what it would need.
-        server_name = None
     if connection.protocol == "http":
         return await HttpRelay(connection, connection.inward, None).run()
     if connection.protocol == "tls":
@@ -39,20 +43,20 @@ async def _route_tls(connection: Connection, server_name: str | None, chosen: IP
     if name is None and chosen in STAND_INS:
         raise Refused("TLS to a name needs that name as its SNI")
     target = connection.target = Target(name or chosen, connection.target.port)
-    if connection.guest.rules.relays_unread(target, "passthrough", "tcp"):
+    with suppress(Refused, Unreachable):
         return await _relay_unread(connection, "passthrough", "tcp")
     stream = TlsStream(connection.inward, connection.commons.issuer.context(target.host))
     try:
         async with connection.timeout(_FIRST_BYTES_S):
             await stream.shake_hands()
     except OSError:
-        connection.guest.rules.check_destination(target)
+        connection.check_target()
         raise Unreachable("the guest broke off TLS; it may not trust the farm's authority, or pin another") from None
     connection.protocol = "https"
     relay = HttpRelay(connection, stream, target)
     await relay.run()
     if relay.is_unused:  # A refusal belongs in the log even if no request came to be refused.
-        connection.guest.rules.check_destination(target)
+        connection.check_target()
     return None
 
 

@@ -113,12 +113,6 @@ class Rules:
             raise Refused(f"a secret is bound to {target}, so only HTTPS may go there")
         return allow.label
 
-    def relays_unread(self, target: Target, *modes: Mode) -> bool:
-        try:
-            return bool(self.check_unread(target, *modes))
-        except Refused:
-            return False
-
     def check_address(self, target: Target, address: Address) -> None:
         """A denied range stays denied whichever name leads to it."""
         if not isinstance(target.host, str):
