@@ -14,7 +14,7 @@ from contextlib import suppress
 from sandfarm_guest.connection import Handler
 from sandfarm_guest.errors import Refusal
 from sandfarm_guest.loop import READ, WRITE
-from sandfarm_guest.protocol import FILE, MAX_CHUNK_BYTES, Chunk, ProtocolError
+from sandfarm_guest.protocol import FILE, Chunk, ProtocolError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 # Half of what the gateway allows a sandbox, so that visitors to a public port cannot lock its owner out.
 _MAX_TUNNELS = 256
+# Slow clients fill every buffer of every tunnel, and the sandbox pays for them with its memory.
+_BUFFER_BYTES = 64 << 10
 _CONNECT_S = 30
 _STALL_NOTICE_S = 2
 _LISTENING = "0A"
@@ -70,7 +72,7 @@ class _Tunnel(Handler):
         self._port = port
         self._untried = _addresses(port)
         self._server: socket.socket | None = None
-        self._is_connected = False
+        self._is_connected = self._awaits_room = False
         self._unsent = bytearray()
         self._offset = 0
         self._host_has_ended = self._server_has_ended = self._server_is_deaf = False
@@ -87,6 +89,8 @@ class _Tunnel(Handler):
                 return self._refuse("sandbox_exhausted", f"port {self._port}: {error.strerror}")
             self._server.setblocking(False)
             self._server.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            for buffer in (socket.SO_RCVBUF, socket.SO_SNDBUF):
+                self._server.setsockopt(socket.SOL_SOCKET, buffer, 2 * _BUFFER_BYTES)
             if self._server.connect_ex((address, self._port)) in (0, errno.EINPROGRESS):
                 self._loop.call_later(_CONNECT_S, self._give_up)
                 return self._loop.watch(self._server.fileno(), WRITE, self._on_connected)
@@ -104,6 +108,7 @@ class _Tunnel(Handler):
         self._review()
 
     def on_room(self) -> None:
+        self._awaits_room = False
         if self._is_connected:
             self._review()
 
@@ -132,19 +137,20 @@ class _Tunnel(Handler):
         self._write()
         if self._wants_to_read:
             try:
-                data = self._server.recv(MAX_CHUNK_BYTES)
+                data = self._server.recv(_BUFFER_BYTES)
             except BlockingIOError:
                 return self._review()
             except OSError:
                 return self._finish({"type": "reset"})
             self._connection.send(Chunk(FILE, self._offset, data) if data else {"type": "end"})
             self._offset += len(data)
+            self._awaits_room = True
             self._server_has_ended = not data
         return self._review()
 
     @property
     def _wants_to_read(self) -> bool:
-        return not self._server_has_ended and self._connection.has_room
+        return not self._server_has_ended and not self._awaits_room and self._connection.has_room
 
     def _write(self) -> None:
         assert self._server
@@ -164,7 +170,7 @@ class _Tunnel(Handler):
         assert self._server
         if self._server_has_ended and self._server_is_deaf:
             return self._finish({"type": "closed" if self._host_has_ended else "reset"})
-        is_stalled = len(self._unsent) > MAX_CHUNK_BYTES
+        is_stalled = len(self._unsent) > _BUFFER_BYTES
         self._connection.set_reading(not is_stalled)
         if is_stalled:
             self._loop.call_later(_STALL_NOTICE_S, self._report_stall)

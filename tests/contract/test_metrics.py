@@ -6,10 +6,10 @@ MIB = 1 << 20
 
 
 def test_samples_follow_cpu_memory_and_disk(farm):
-    with farm.client.create(disk_mib=256, lifetime=900) as sandbox:
+    with farm.client.create(lifetime=900) as sandbox:
         idle = eventually(lambda: (usage := sandbox.metrics.latest()).disk_used_bytes is not None and usage)
         assert (idle.cpus, idle.memory_total_bytes) == (1, 256 * MIB)
-        assert 200 * MIB < idle.disk_total_bytes <= 256 * MIB
+        assert 1900 * MIB < idle.disk_total_bytes <= 2048 * MIB
         assert 0 < idle.memory_used_bytes < 100 * MIB
 
         sandbox.run("head -c 40M /dev/zero > file && sync file")

@@ -3,8 +3,11 @@
 import hashlib
 import random
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
+import httpx
 import pytest
 from websockets.sync.client import connect
 
@@ -20,6 +23,7 @@ from tests.support.ports import (
     host_of,
     open_tunnels,
     start_servers,
+    visit,
 )
 from tests.support.processes import eventually
 
@@ -148,14 +152,15 @@ def test_a_reset_is_passed_on(served):
             read_all(peer)
 
 
-def test_a_server_that_does_not_read_holds_the_sender_back_and_nobody_else(served, web):
+def test_a_server_that_does_not_read_holds_the_sender_back_and_nobody_else(farm, served, web):
     with served.ports.forward(NEVER_READS) as address, socket.create_connection(address, timeout=1) as peer:
         with pytest.raises(TimeoutError):
             list(map(peer.sendall, [BLOCK] * 256))
         assert web.get("/").status_code == 200
         eventually(lambda: open_tunnels(served, NEVER_READS) == 1)
 
-    eventually(lambda: open_tunnels(served, NEVER_READS) == 0)
+    if farm.slowness == 1:  # QEMU's user network drops what is sent to a closed connection, with no reset.
+        eventually(lambda: open_tunnels(served, NEVER_READS) == 0)
 
 
 def test_a_client_that_does_not_read_holds_the_server_back(served, web):
@@ -177,3 +182,65 @@ def test_a_client_that_leaves_a_silent_stream_frees_its_tunnel(served, web):
         assert open_tunnels(served, WEB) == 1
 
     eventually(lambda: open_tunnels(served, WEB) == 0)
+
+
+def test_only_an_authorised_request_wakes_a_paused_sandbox(farm, served, web):
+    served.pause()
+
+    assert visit(farm, host_of(farm, served)).status_code == 401
+    assert served.metrics.latest()
+    assert served.ports.access(WEB)
+    assert (served.refresh().state, served.info.pending) == ("paused", None)
+
+    assert web.get("/").status_code == 200
+
+
+def test_a_request_wakes_a_suspended_sandbox_and_its_open_streams_are_cut(farm):
+    with farm.client.create(lifetime=3600) as sandbox, sandbox.ports.http(WEB) as web:
+        start_servers(sandbox)
+        sandbox.ports.publish(WEB)
+        with web.stream("GET", "/silence") as stream:
+            sandbox.suspend()
+            with pytest.raises(httpx.RemoteProtocolError):
+                stream.read()
+        assert sandbox.refresh().state == "suspended"
+
+        reply = visit(farm, host_of(farm, sandbox))
+
+        assert sandbox.refresh().state == "running"
+        assert reply.status_code == (200 if farm.isolation == "microvm" else 502)  # A container keeps only its disk.
+        woken_at = time.time()
+        eventually(lambda: sandbox.metrics.history(start=woken_at))
+        (fork,) = sandbox.fork(1)
+        with fork:
+            assert visit(farm, host_of(farm, fork)).status_code == 401
+
+
+@pytest.mark.full
+def test_a_crowd_of_slow_visitors_leaves_the_sandbox_to_its_owner(container_farm):
+    def agent_kib():
+        return int(sandbox.run("grep VmHWM /proc/1/status").stdout.split()[1])
+
+    def send_request(port):
+        visitor = visitors.enter_context(socket.create_connection(("127.0.0.1", container_farm.api_port)))
+        visitor.sendall(f"GET /download/64 HTTP/1.1\r\nHost: {host_of(container_farm, sandbox, port)}\r\n\r\n".encode())
+        return visitor
+
+    with container_farm.client.create() as sandbox, ExitStack() as visitors:
+        mute = "import socket, time; held = socket.create_server(('', 7000), backlog=512); time.sleep(600)"
+        sandbox.run(f'python3 -c "{mute}" &')
+        eventually(sandbox.ports.list)
+        start_servers(sandbox)
+        for port in (7000, WEB):
+            sandbox.ports.publish(port)
+        before, host = agent_kib(), host_of(container_farm, sandbox)
+        for _ in range(32):
+            assert send_request(WEB).recv(12) == b"HTTP/1.1 200"
+        for _ in range(224):
+            send_request(7000)
+        eventually(lambda: open_tunnels(sandbox, 7000) == 224)
+
+        assert visit(container_farm, host).json()["code"] == "sandbox_exhausted"
+        assert agent_kib() - before < 12 << 10
+        visitors.close()
+        eventually(lambda: visit(container_farm, host).status_code == 200)

@@ -7,10 +7,12 @@ from datetime import timedelta
 
 import pytest
 
+from sandfarm_api.open_links import MIN_IDLE_TIMEOUT_S
 from sandfarm_core.store.metrics import KEPT_S, SAMPLES_KEPT, UsageLog
 from sandfarm_guest.protocol import encode
 from sandfarm_workers.linux import short_path
 from tests.support.fleet import machine_of
+from tests.support.ports import WEB, start_servers
 from tests.support.processes import eventually
 
 HELLO = encode({"type": "hello", "version": 1})
@@ -79,3 +81,14 @@ def test_history_is_bounded_expires_and_is_cut_to_a_window(container_farm, box):
 @pytest.mark.parametrize("query", ["start=yesterday", "start=2030-01-01T00:00:00", "start=9&end=8", "start=1e400"])
 def test_a_bad_window_is_named(container_farm, query):
     assert container_farm.http.get(f"/v1/sandboxes/sb0/metrics?{query}").json()["message"].startswith("start:")
+
+
+def test_reading_metrics_is_not_activity_but_an_open_connection_is(container_farm):
+    client = container_farm.client
+    with client.create() as connected, connected.ports.http(WEB) as web:
+        start_servers(connected)
+        with web.stream("GET", "/silence"):
+            client.request("PATCH", f"/v1/sandboxes/{connected.id}", {"idle_timeout": MIN_IDLE_TIMEOUT_S})
+            with client.create(idle_timeout=MIN_IDLE_TIMEOUT_S + 1) as watched:
+                eventually(lambda: watched.metrics.latest() and watched.refresh().state == "paused")
+            assert connected.refresh().state == "running"

@@ -78,7 +78,7 @@ class App(BaseHTTPRequestHandler):
 
     def serve_silence(self, _):
         self.begin()
-        time.sleep(3600)
+        self.rfile.read(1)
 
     def serve_dialogue(self, _):
         self.begin()
