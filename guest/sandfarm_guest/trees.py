@@ -40,7 +40,9 @@ def remove(path: str, recursive: bool) -> None:
 
 def move(source: str, destination: str) -> None:
     source, destination = _own_name(source, "path"), _own_name(destination, "destination")
-    os.lstat(source)  # before any folder is made
+    is_folder = stat.S_ISDIR(os.lstat(source).st_mode)  # before any folder is made
+    if is_folder and f"{os.path.realpath(os.path.dirname(destination))}/".startswith(f"{os.path.realpath(source)}/"):
+        raise Refusal("invalid_request", f"destination: {destination} is inside {source}")
     os.makedirs(os.path.dirname(destination), exist_ok=True)
     try:
         os.rename(source, destination)

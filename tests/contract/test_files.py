@@ -7,6 +7,7 @@ import itertools
 import os
 import subprocess
 import tarfile
+import time
 
 import pytest
 
@@ -138,6 +139,8 @@ def test_folders_are_made_moved_and_removed(sandbox):
 
     assert files.move("a", "new/parent/c").path == "/home/user/new/parent/c"
     assert files.read("new/parent/c/b/file") == b"kept"
+    with pytest.raises(InvalidRequest, match="is inside"):
+        files.move("new", "new/deeper/new")
     with pytest.raises(InvalidRequest, match="not empty"):
         files.remove("new")
     files.remove("new", recursive=True)
@@ -321,3 +324,16 @@ def test_the_asynchronous_client_copies_and_watches(container_farm, box, tmp_pat
     asyncio.run(work())
 
     assert (tmp_path / "folder/file").read_bytes() == (tmp_path / "single").read_bytes() == b"data" * 100_000
+
+
+def test_a_watch_sleeps_with_its_sandbox_and_says_that_it_may_have_missed_changes(sandbox):
+    sandbox.files.mkdir("w")
+    with sandbox.files.watch("w") as changes:
+        sandbox.suspend()
+        time.sleep(2)
+        assert sandbox.refresh().state == "suspended"
+        sandbox.wake()
+
+        assert next(changes).type == "overflow"
+        sandbox.files.mkdir("w/after")
+        assert next(changes) == FileChange("created", "after", is_directory=True)

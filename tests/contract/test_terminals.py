@@ -137,3 +137,15 @@ def test_terminals_run_out_with_a_clear_error(box):
             box.run("true", terminal=(80, 24))
 
     assert refusal.value.code == "sandbox_exhausted"
+
+
+def test_a_key_wakes_a_sleeping_terminal(farm, sandbox):
+    with sandbox.start(["sh"], terminal=(80, 24), keep_stdin_open=True) as shell:
+        shell.write("word=kept; echo set$word\n")
+        read_until(shell, "setkept")
+        sandbox.suspend() if farm.isolation == "microvm" else sandbox.pause()
+
+        shell.resize(100, 30)
+        shell.write("echo $word $(stty size); exit\n")
+
+        assert "kept 30 100" in shell.wait().stdout

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sandfarm_core.errors import RequestError
-from sandfarm_core.guest_link import Exit, GuestLink, Listing, read_line
+from sandfarm_core.guest_link import Exit, GuestLink, Listing, RunningCommands, read_line
 from sandfarm_guest import protocol
 from sandfarm_guest.protocol import Chunk, Decoder, ProtocolError, encode
 
@@ -116,3 +116,15 @@ def test_a_handshake_line_is_read_exactly_and_within_its_limit():
         assert read_line(ours, 10) == b"OK 1"
         with pytest.raises(ConnectionResetError):
             read_line(ours, 10)
+
+
+def test_an_agent_of_version_1_is_understood_and_not_asked_for_what_it_would_ignore():
+    entry = {"name": "a", "path": "/a", "type": "file", "size": 1, "mode": 0o644, "modified_at": 0}
+    command = {"id": "cmd0", "pid": 2, "command": "true", "user": "root"}
+    replies = {"type": "ok", "entries": [entry], "more_after": None}, {"type": "ok", "commands": [command]}
+
+    with link_to_agent_that_sends(*replies) as link:
+        assert link.expect(Listing).entries[0].owner is None
+        assert link.expect(RunningCommands).commands[0].terminal is False
+        with pytest.raises(RequestError, match="too old for terminals"):
+            link.require_version(2, "terminals")
