@@ -114,13 +114,11 @@ def parse_policy_option(text: str | None) -> str | dict[str, Any] | None:
     source = "the network policy"
     if text.startswith("@"):
         source, text = text[1:], _read_text(Path(text[1:]).expanduser())
-    text = text.strip()
-    if not text.startswith(("{", '["', "[{", '"')):
-        words = [word for line in text.splitlines() for word in line.partition("#")[0].replace(",", " ").split()]
-        if not words:
-            raise typer.BadParameter(f"{source} is empty; `none` denies all")
-        if words[0] != "[":
-            return words[0] if len(words) == 1 else {"allow": words}
+    words = [word for line in text.splitlines() for word in line.partition("#")[0].replace(",", " ").split()]
+    if not words:
+        raise typer.BadParameter(f"{source} is empty; `none` denies all")
+    if not any(mark in word for word in words for mark in '{"'):
+        return words[0] if len(words) == 1 else {"allow": words}
     try:
         policy: str | dict[str, Any] | list[Any] = json.loads(text)
     except (ValueError, RecursionError) as error:
