@@ -26,6 +26,7 @@ from sandfarm.models import CommandResult, Event, FileEntry, Operation, Output, 
 from sandfarm.network_calls import NetworkEntry, NetworkPolicy, Secret
 from sandfarm.port_calls import Port, PortAccess
 from sandfarm.sandbox import Sandbox
+from sandfarm.template_models import Build, BuildFailed, BuildLine, TemplateInfo
 
 if TYPE_CHECKING:
     from sandfarm.aio import AsyncClient, AsyncCommand, AsyncSandbox
@@ -37,6 +38,9 @@ __all__ = [
     "AsyncCommand",
     "AsyncSandbox",
     "AuthenticationError",
+    "Build",
+    "BuildFailed",
+    "BuildLine",
     "Client",
     "Command",
     "CommandResult",
@@ -67,6 +71,7 @@ __all__ = [
     "SandfarmError",
     "Secret",
     "Snapshot",
+    "TemplateInfo",
     "Transfer",
     "Unavailable",
     "Usage",

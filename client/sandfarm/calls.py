@@ -11,7 +11,7 @@ import httpx
 
 from sandfarm import models
 from sandfarm.errors import InvalidRequest, SandboxEnded
-from sandfarm.models import FileEntry, Operation, Process, SandboxInfo, parse
+from sandfarm.models import Operation, Process, SandboxInfo, parse
 
 T = TypeVar("T")
 FilePath = str | os.PathLike[str]
@@ -157,24 +157,6 @@ def renew_token(sandbox_id: str, session_id: str) -> Call[dict[str, Any]]:
 
 def list_processes(sandbox_id: str) -> Call[Page[Process]]:
     return Call("GET", path_of("sandboxes", sandbox_id, "/processes"), read_page(Process))
-
-
-def read_file(sandbox_id: str, path: FilePath, user: str | None) -> Call[bytes]:
-    query = {"path": os.fspath(path), "user": user}
-    return Call("GET", path_of("sandboxes", sandbox_id, "/files"), httpx.Response.read, query=query)
-
-
-def write_file(sandbox_id: str, path: FilePath, data: Any, mode: int | None, user: str | None) -> Call[FileEntry]:
-    query = {"path": os.fspath(path), "user": user, "mode": None if mode is None else f"{mode:03o}"}
-    is_whole = isinstance(data, str | bytes | bytearray | memoryview)
-    content = as_bytes(data) if is_whole else data
-    target = path_of("sandboxes", sandbox_id, "/files")
-    return Call("PUT", target, read_one(FileEntry), query=query, content=content, repeatable=is_whole)
-
-
-def list_directory(sandbox_id: str, path: FilePath, user: str | None) -> Call[Page[FileEntry]]:
-    query = {"path": os.fspath(path), "user": user}
-    return Call("GET", path_of("sandboxes", sandbox_id, "/files/entries"), read_page(FileEntry), query=query)
 
 
 def any_route(method: str, path: str, body: Any) -> Call[Any]:

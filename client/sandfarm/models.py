@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar
 if TYPE_CHECKING:
     from sandfarm.evaluation_models import Evaluation
     from sandfarm.job_models import Job
+    from sandfarm.template_models import Build
 
 T = TypeVar("T")
 
@@ -124,7 +125,7 @@ class Event:
     """A record as one change left it. `record` is None where older events were no longer kept."""
 
     id: int
-    record: "SandboxInfo | Operation | Job | Evaluation | None"
+    record: "SandboxInfo | Operation | Job | Evaluation | Build | None"
 
 
 @dataclass(frozen=True)

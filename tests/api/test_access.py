@@ -16,6 +16,7 @@ BODIES = {
     "extend_sandbox": {"lifetime": 1},
     "start_command": {"command": "true"},
     "resize_terminal": {"cols": 80, "rows": 24},
+    "set_network": {"network": "none"},
     "roll_back_sandbox": {"snapshot": "any"},
 }
 

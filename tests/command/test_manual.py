@@ -19,7 +19,6 @@ PAGES = {
 EXAMPLES = [
     pytest.param(language, code, id=f"{page}-{language}-{number}")
     for page, languages in PAGES.items()
-    if (ROOT / page).exists()
     for language in languages
     for number, code in enumerate(re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL))
 ]

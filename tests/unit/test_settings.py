@@ -59,4 +59,4 @@ def test_the_manual_lists_every_setting_and_no_other():
     documented = re.findall(r"^\| `(SANDFARM_\w+)`", (ROOT / "docs/configuration.md").read_text(), re.MULTILINE)
 
     settings = [variable(field.name) for field in msgspec.structs.fields(Settings)]
-    assert sorted(documented) == sorted([*settings, "SANDFARM_URL", "SANDFARM_API_KEY"])
+    assert sorted(documented) == sorted([*settings, "SANDFARM_URL", "SANDFARM_API_KEY", "SANDFARM_REGISTRY_AUTH"])

@@ -8,6 +8,7 @@ import typer
 
 from sandfarm_cli.commands import options
 from sandfarm_cli.commands.network import POLICY_HELP, parse_policy_option
+from sandfarm_cli.commands.templates import registry_auth
 from sandfarm_cli.output import say
 
 if TYPE_CHECKING:
@@ -42,6 +43,7 @@ def run(
             template,
             wait=False,
             image=image,
+            registry_auth=registry_auth() if image else None,
             snapshot=snapshot,
             cpus=cpus,
             memory_mib=memory_mib,

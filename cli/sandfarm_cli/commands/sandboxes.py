@@ -6,6 +6,7 @@ from sandfarm_cli.commands import files, lifecycle, network, options, ports, ter
 from sandfarm_cli.commands.network import POLICY_HELP, parse_policy_option
 from sandfarm_cli.commands.options import SandboxId, connect, pairs
 from sandfarm_cli.commands.run import wait_aloud
+from sandfarm_cli.commands.templates import registry_auth
 from sandfarm_cli.output import JsonFlag, print_json, print_record, print_table
 
 app = typer.Typer(help="Create, use and delete sandboxes.", no_args_is_help=True)
@@ -44,6 +45,7 @@ def create(
         labels=pairs(label),
         lifetime=lifetime,
         image=image,
+        registry_auth=registry_auth() if image else None,
         snapshot=snapshot,
         from_disk=from_disk,
         idle_timeout=idle_timeout,

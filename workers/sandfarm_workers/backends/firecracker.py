@@ -84,7 +84,13 @@ class FirecrackerBackend(Backend):
             inputs["startup"] = digest_of(blueprint.startup)
         title = f"a memory snapshot for {shape.cpus} CPU and {shape.memory_mib} MiB"
         snapshot = self._artifacts.get(
-            Recipe("snapshots", title, inputs, lambda result, _: self._make_snapshot(release, blueprint, result))
+            Recipe(
+                "snapshots",
+                title,
+                inputs,
+                lambda result, _: self._make_snapshot(release, blueprint, result),
+                part_of=blueprint.release,
+            )
         )
 
         def start(machine: Machine) -> None:
