@@ -46,6 +46,9 @@ class OperationFilters(TypedDict, total=False):
     state: str | Sequence[str] | None
     kind: str | None
     sandbox_id: str | None
+    host: str | None
+    created_after: datetime | str | None
+    created_before: datetime | str | None
 
 
 class CommandOptions(TypedDict, total=False):

@@ -30,6 +30,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     public_url: str = ""
     signing_key: str = ""
     operator_key: str = ""
+    metrics_token: str = ""
     heartbeat_s: Factor = 15.0
     max_lifetime_s: Positive = DAY_S
     queue_timeout_s: Factor = 300.0

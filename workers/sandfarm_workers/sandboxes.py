@@ -6,8 +6,7 @@ from functools import partial
 import structlog
 from redis import RedisError
 
-from sandfarm_core.errors import HostError
-from sandfarm_core.errors import cause_of as cause_of
+from sandfarm_core.errors import HostError, cause_of
 from sandfarm_core.states import EndReason, SandboxState
 from sandfarm_core.store import Store
 from sandfarm_core.store.lifecycle import Claim
