@@ -76,7 +76,10 @@ end
 function actions.submit_build(request)
   local build = request.task
   local earlier, conflict = recall(request.project, request)
-  earlier = earlier or (request.import_key and redis.call('HGET', key('imports'), request.import_key))
+  if request.import_key then  -- Another caller's import may be under way, or have ended since this one looked.
+    local imported = load_tag(request.project, build.template.name)
+    earlier = redis.call('HGET', key('imports'), request.import_key) or (imported and imported.build_id)
+  end
   local answer = (earlier and load('task', earlier)) or conflict or refuse_if_any_cannot_fit({build})
   if answer then
     return answer

@@ -24,11 +24,12 @@ _OCI = "application/vnd.oci.image"
 
 
 class Registry(Service):
-    def __init__(self, folder, *, locked=False, **more):
+    def __init__(self, folder, *, locked=False, tls=None):
         port = free_port()
         self.address, self.log_file = f"127.0.0.1:{port}", folder / "registry.log"
-        config = {"version": 0.1, "storage": {"filesystem": {"rootdirectory": str(folder / "data")}}, **more}
-        config["http"] = {"addr": self.address}
+        config = {"version": 0.1, "storage": {"filesystem": {"rootdirectory": str(folder / "data")}}}
+        config["http"] = {"addr": self.address, **({"tls": tls} if tls else {})}
+        self._scheme = "https" if tls else "http"
         if locked:
             (folder / "htpasswd").write_text(_HTPASSWD)
             config["auth"] = {"htpasswd": {"realm": "test", "path": str(folder / "htpasswd")}}
@@ -39,7 +40,7 @@ class Registry(Service):
     def push(self, name, *layers, compress=gzip.compress, architecture=None, **settings):
         """Returns the image's reference."""
         repository, _, tag = name.partition(":")
-        url, auth = f"http://{self.address}/v2/{repository}", tuple(CREDENTIALS.values())
+        url, auth = f"{self._scheme}://{self.address}/v2/{repository}", tuple(CREDENTIALS.values())
         with httpx.Client(auth=auth, trust_env=False, timeout=60, verify=False) as http:
 
             def upload(data, kind):

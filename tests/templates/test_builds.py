@@ -81,7 +81,9 @@ def test_a_failing_step_shows_its_log_and_leaves_the_tag(client, builders, busyb
     dockerfile = f"FROM {busybox}\nENV A=b\nRUN echo before; sleep .2; printf Ж >&2; exit 3\nRUN never"
     lines = []
 
-    with pytest.raises(BuildFailed, match=r"step 2 \(RUN echo before.*exit code 3:\nbefore\nЖ$") as failure:
+    with pytest.raises(
+        BuildFailed, match=r"step 2 \(RUN echo before.*exit code 3:\nbefore\nЖ\nnote: .*no network"
+    ) as failure:
         client.templates.build("app", dockerfile=dockerfile, on_log=lines.append)
 
     assert failure.value.code == "step_failed"

@@ -1,10 +1,7 @@
 """Images from a real registry."""
 
 import tarfile
-import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -89,50 +86,3 @@ def test_an_image_that_is_of_no_use_says_why(client, registry):
         assert message in client.jobs.wait(job.id).error["message"]
     with pytest.raises(InvalidRequest, match="together"):
         client.create("polyglot", image="alpine")
-
-
-@contextmanager
-def serving(respond):
-    """Yields a server's address, and the paths that it was asked for."""
-    asked = []
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            asked.append(self.path)
-            status, headers = respond(self.path)
-            self.send_response(status)
-            for name, value in {"Content-Length": "0", **headers}.items():
-                self.send_header(name, value)
-            self.end_headers()
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
-        yield f"127.0.0.1:{server.server_port}", asked
-        server.shutdown()
-
-
-def test_a_pull_reaches_only_the_listed_private_registries(own_fleet, registry, busybox):
-    def respond(path):
-        if path == "/v2/":
-            return (401, {"WWW-Authenticate": f'Bearer realm="http://{service}/token"'}) if wants_token else (200, {})
-        target = registry.address if "busybox" in path else service
-        return 307, {"Location": f"http://{target}{path}"}
-
-    with serving(lambda _: (200, {})) as (service, reached), serving(respond) as (listed, asked):
-        fleet = own_fleet(private_registries=f"{listed},{registry.address}", pool_size=0)
-        fleet.add_worker("puller")
-        wants_token = False
-        fleet.client.templates.build("redirected", from_image=f"{listed}/busybox:1")
-        with pytest.raises(BuildFailed, match="SANDFARM_PRIVATE_REGISTRIES"):
-            fleet.client.templates.build("x", from_image=f"{service}/direct")
-        with pytest.raises(BuildFailed, match=service):
-            fleet.client.templates.build("x", from_image=f"{listed}/elsewhere")
-        wants_token = True
-        with pytest.raises(BuildFailed, match=f"{service}/token"):
-            fleet.client.templates.build("x", from_image=f"{listed}/token")
-
-    assert "/v2/elsewhere/manifests/latest" in asked
-    assert reached == []

@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
+from itertools import zip_longest
 
 import structlog
 
@@ -82,7 +83,10 @@ class WarmPool:
             self._asked_at = {key: at for key, at in self._asked_at.items() if now - at < _DEMAND_LASTS_S}
             recent = sorted(self._asked_at, key=self._asked_at.__getitem__, reverse=True)
         standing = self._standing
-        sizes = {key: standing.get(key, self._settings.pool_size) for key in [*recent, *standing]}
+        # The two kinds take turns, so that neither many standing orders nor many passing ones take all the room.
+        standing_first = dict.fromkeys([*(key for key in recent if key in standing), *standing])
+        pairs = zip_longest(standing_first, (key for key in recent if key not in standing))
+        sizes = {key: standing.get(key, self._settings.pool_size) for pair in pairs for key in pair if key}
         wanted, memory_mib = list[Blueprint](), self._spare_memory_mib()
         for turn in range(max(sizes.values(), default=0)):
             for blueprint, size in sizes.items():

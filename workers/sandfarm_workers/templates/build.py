@@ -23,6 +23,7 @@ from sandfarm_core.objects import read_span
 from sandfarm_core.records import Failure, Template
 from sandfarm_core.settings import Settings
 from sandfarm_core.store.builds import Cached
+from sandfarm_core.store.egress import NetworkLog
 from sandfarm_guest.protocol import MAX_CHUNK_BYTES, ProtocolError, tools_python
 from sandfarm_workers.batch.attempt import Attempt, Outcome, Superseded
 from sandfarm_workers.templates.artifacts import Artifacts, digest_of
@@ -42,8 +43,9 @@ def run_build(settings: Settings, artifacts: Artifacts, attempt: Attempt) -> Out
     try:
         outcome = Outcome(msgspec.json.encode(_Build(settings, artifacts, attempt, log).run()).decode())
     except BuildFailed as error:
-        log.say(storable(str(error)).partition(":\n")[0] if error.code == "step_failed" else storable(str(error)))
-        outcome = Outcome(None, Failure(error.code, storable(str(error))))
+        message, hint = storable(str(error)), _network_hint(attempt) if error.code == "step_failed" else ""
+        log.say(message.partition(":\n")[0] + hint if error.code == "step_failed" else message)  # Output is there.
+        outcome = Outcome(None, Failure(error.code, message + hint))
     except (SandfarmError, OSError) as error:
         log.say(storable(f"the farm failed, and may start the build again: {error}"))
         with suppress(SandfarmError, Superseded):
@@ -51,6 +53,16 @@ def run_build(settings: Settings, artifacts: Artifacts, attempt: Attempt) -> Out
         raise
     log.flush()
     return outcome
+
+
+def _network_hint(attempt: Attempt) -> str:
+    """A download that was refused looks like any other fault of the network to the program that tried it."""
+    task = attempt.task
+    if task.template.network is None:
+        return "\nnote: the steps had no network; to download, give the build a network policy"
+    entries, _ = NetworkLog(attempt.store.database, task.project, task.id).page(100, None)
+    refused = sorted({entry.host for entry in entries if entry.verdict == "refused"})
+    return f"\nnote: the build's network policy refused {', '.join(refused[:10])}" if refused else ""
 
 
 @contextmanager

@@ -4,6 +4,7 @@
 """
 
 import gzip
+import os
 import shutil
 import subprocess
 import tarfile
@@ -18,14 +19,11 @@ import zstandard
 from sandfarm_guest.protocol import TOOLS
 from sandfarm_workers.templates.file_tree import BadArchive, FileTree, Node
 
-__all__ = ["MAX_ENTRIES", "BadArchive", "Conversion", "convert", "flatten"]
-
 MAX_ENTRIES = 2_000_000
 _GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
 _DAMAGE = (tarfile.TarError, gzip.BadGzipFile, zlib.error, zstandard.ZstdError, EOFError, ValueError, OverflowError)
-# With a fixed time, the same files give the same image. lz4 is the quickest to read, which every start does.
-_SQFSTAR = "sqfstar -comp lz4 -no-xattrs -exit-on-error -quiet -no-progress -mem 256M -processors 2 -mkfs-time 0"
-_ROOT = "-root-mode 755 -root-uid 0 -root-gid 0 -root-time 0"
+# lz4 is the quickest to read, which every start does.
+_SQFSTAR = "sqfstar -comp lz4 -no-xattrs -root-mode 755 -exit-on-error -quiet -no-progress -mem 256M -processors 2"
 
 
 class Conversion(msgspec.Struct, frozen=True, kw_only=True):
@@ -37,11 +35,14 @@ class Conversion(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def convert(conversion: Conversion) -> None:
-    argv = [*_SQFSTAR.split(), *_ROOT.split(), conversion.target]
-    with suppress(BrokenPipeError), subprocess.Popen(argv, stdin=subprocess.PIPE, bufsize=1 << 18) as sqfstar:
+    tree = read_tree(conversion)
+    # It stands in for the time of day, which would make the same files give another image.
+    env = {**os.environ, "SOURCE_DATE_EPOCH": str(max(node.mtime for _, node in tree.walk()))}
+    argv = [*_SQFSTAR.split(), "-root-uid", "0", "-root-gid", "0", conversion.target]
+    with suppress(BrokenPipeError), subprocess.Popen(argv, stdin=subprocess.PIPE, bufsize=1 << 18, env=env) as sqfstar:
         assert sqfstar.stdin is not None
         try:
-            flatten(conversion, sqfstar.stdin)
+            write_tar(tree, conversion.layers, sqfstar.stdin)
         except BadArchive:
             sqfstar.kill()
             with suppress(BrokenPipeError):
@@ -51,17 +52,14 @@ def convert(conversion: Conversion) -> None:
         raise OSError(f"sqfstar ended with status {sqfstar.returncode}")
 
 
-def flatten(conversion: Conversion, output: IO[bytes]) -> None:
-    """Write one tar with what the layers add up to."""
-    tree = _read_tree(conversion)
-    _make_bootable(tree, conversion.workdir)
+def write_tar(tree: FileTree, layers: list[str], output: IO[bytes]) -> None:
     names: dict[tuple[int, int], tuple[Node, list[str]]] = {}
     for path, node in tree.walk():
         if node.source:
             names.setdefault(node.source, (node, []))[1].append(path)
         else:
             output.write(_header(path, node))
-    for number, layer in enumerate(conversion.layers):
+    for number, layer in enumerate(layers):
         with _reading(layer, number) as archive:
             for position, member in enumerate(archive):
                 if (number, position) in names and (content := archive.extractfile(member)):
@@ -73,7 +71,7 @@ def flatten(conversion: Conversion, output: IO[bytes]) -> None:
     output.write(bytes(2 * tarfile.BLOCKSIZE))
 
 
-def _read_tree(conversion: Conversion) -> FileTree:
+def read_tree(conversion: Conversion) -> FileTree:
     tree, entries, size = FileTree(), 0, 0
     for number, layer in enumerate(conversion.layers):
         with _reading(layer, number) as archive:
@@ -86,6 +84,7 @@ def _read_tree(conversion: Conversion) -> FileTree:
                 if entries > MAX_ENTRIES:
                     raise BadArchive(f"it has more than {MAX_ENTRIES} files")
             tree.add_layer(number, members, has_whiteouts=conversion.has_whiteouts)
+    _make_bootable(tree, conversion.workdir)
     return tree
 
 

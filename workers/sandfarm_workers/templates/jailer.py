@@ -15,6 +15,7 @@ import msgspec
 
 from sandfarm_workers import linux
 from sandfarm_workers.templates import flattening
+from sandfarm_workers.templates.file_tree import BadArchive
 
 WORK = "/work"  # the cell's folder, from inside
 SETUP_FAILED = 99
@@ -51,11 +52,11 @@ def main() -> None:
                 _listen(cell.listen, worker)
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         _furnish(cell)
-        if (prisoner := os.fork()) == 0:
-            _serve_time(cell)
+        if (child := os.fork()) == 0:
+            _run_inside(cell)
     except OSError as error:
         _give_up(error)
-    status = os.waitstatus_to_exitcode(os.waitpid(prisoner, 0)[1])
+    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     if status == -signal.SIGKILL:
         print("it ran out of memory", file=sys.stderr)
     sys.exit(status if status >= 0 else 128 - status)
@@ -110,7 +111,7 @@ def _bind(source: str, target: Path, flags: int) -> None:
     linux.mount("", target, flags=linux.MS_BIND | linux.MS_REMOUNT | flags)
 
 
-def _serve_time(cell: Cell) -> NoReturn:
+def _run_inside(cell: Cell) -> NoReturn:
     """Run as the first process of the new PID namespace, whose end is that of all the others."""
     try:
         resource.setrlimit(resource.RLIMIT_FSIZE, (cell.max_file_bytes,) * 2)
@@ -131,7 +132,7 @@ def _serve_time(cell: Cell) -> NoReturn:
     try:
         flattening.convert(cell.conversion)
         os._exit(0)
-    except flattening.BadArchive as error:
+    except BadArchive as error:
         print(error, file=sys.stderr, flush=True)
         os._exit(1)
     except OSError as error:

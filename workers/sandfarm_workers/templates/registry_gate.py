@@ -100,7 +100,7 @@ class RegistryGate(ExitStack):
         url = urlsplit(f"//{target}" if method == "CONNECT" else target)
         endpoint = url.hostname or "", url.port or 80
         if method != "CONNECT" and endpoint not in self._private:
-            raise Refused(f"{endpoint[0]} is not in SANDFARM_PRIVATE_REGISTRIES, so it must use HTTPS")
+            raise Refused(f"{url.netloc[:200]} is not in SANDFARM_PRIVATE_REGISTRIES, so it must use HTTPS")
         server = self._connect(*endpoint)
         if method == "CONNECT":
             client.sendall(b"HTTP/1.1 200 OK\r\n\r\n")

@@ -1,0 +1,162 @@
+"""Dockerfiles, their variables and contexts, and references to images."""
+
+import io
+import subprocess
+import tarfile
+from contextlib import suppress
+
+import msgspec
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sandfarm import InvalidRequest
+from sandfarm.build_context import BuildContext, IgnoreRules
+from sandfarm.dockerfile import decode_text, parse_dockerfile
+from sandfarm_core.builds import Step
+from sandfarm_core.images import ImageReference
+from sandfarm_core.records import Template
+from sandfarm_core.variables import expand
+from sandfarm_workers.templates.build_plan import plan_steps
+
+BASE = Template(name="t", release="r", user="root", cwd="/", env={"SET": "x y", "EMPTY": ""})
+
+
+def plan(text, **args):
+    steps = msgspec.convert(parse_dockerfile(f"FROM a\n{text}").steps[1:], list[Step])
+    return plan_steps(BASE, steps, args)
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("ENV A some  words", "some  words"),
+        ('ENV B=1 \\\n # a comment\n\n  A="two words"', "two words"),
+        ("ENV A=a\\ b", "a b"),
+        ("ENV A='$SET'\\$SET\"\\$SET $SET\"", "$SET$SET$SET x y"),
+        ('ENV A="C:\\dir \\"q\\""', 'C:\\dir "q"'),
+        ("ENV A=${EMPTY:-a b}${EMPTY-no}${SET:+${UNSET:-c}}${UNSET+no}", "a bc"),
+        ("ENV A=5$ B={}", "5$"),
+        ("ENV A=", ""),
+        ("ENV A=1\nENV A=2 B=$A\nENV A=$B", "1"),
+        ("ARG SET=arg\nENV A=$SET", "x y"),
+        ("ARG GIVEN=default\nenv A=$GIVEN-$UNDECLARED", "given-"),
+        ("ENV A=/opt:$PATH", "/opt:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"),
+    ],
+)
+def test_a_variable_gets_the_value_that_docker_gives_it(text, value):
+    assert plan(text, GIVEN="given", UNDECLARED="no")[1].env["A"] == value
+
+
+@pytest.mark.parametrize(
+    ("text", "output"),
+    [
+        ("RUN echo a \\\n  b # c", "a b\n"),
+        ('RUN ["echo", "$SET"]', "$SET\n"),
+        ("RUN [ -d / ] && echo yes", "yes\n"),
+        ("RUN <<EOF\necho one\n# kept\necho two\nEOF", "one\ntwo\n"),
+        ("RUN cat <<-'A' && cat <<B\n\t$one\n\tA\n\n#two\nB", "$one\n\n#two\n"),
+        ("RUN echo '<<EOF' $((1<<2))", "<<EOF 4\n"),
+        ('SHELL ["/bin/bash", "-c"]\nRUN echo {1..3}', "1 2 3\n"),
+    ],
+)
+def test_run_gets_the_command_that_was_meant(text, output):
+    assert subprocess.check_output(plan(text)[0][-1].action.options["command"], text=True) == output
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_a_dockerfile_reads_the_same_however_it_was_saved(encoding, newline):
+    text = "# escape=`\nFROM a\nRUN echo ` \n Ж\\\nRUN <<E\nb\nE\n".replace("\n", newline)
+
+    steps = parse_dockerfile(decode_text(text.encode(encoding))).steps
+
+    assert [step.get("command") for step in steps] == [None, "echo  Ж\\", "b\n"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "there is no FROM"),
+        ("RUN a", "line 1: RUN comes before FROM"),
+        ("FROM a\n\nADD x y", "line 3: ADD is not supported"),
+        ("FROM a AS b\nFROM c", "line 2: a second FROM"),
+        ("FROM a\nCOPY --from=b x y", "one stage"),
+        ("FROM a\nCOPY x", "a target"),
+        ("FROM a\nRUN --mount=type=secret,id=x a", "--mount is not supported"),
+        ("FROM a\nRUN <<EOF\na", "no line ends"),
+        ('FROM a\nENV A="b', "never closed"),
+        ("FROM a\nENV A=b c", "NAME=VALUE"),
+        ("FROM a\nRUN a\n  && b", "line 3: '&&' is not an instruction"),
+    ],
+)
+def test_what_is_not_supported_is_refused_by_its_line(text, message):
+    with pytest.raises(InvalidRequest, match=message):
+        parse_dockerfile(text)
+
+
+PIECES = ["\nENV ", "\nRUN ", "\nCOPY ", "\nARG ", "\nUSER ", "--chown ", "<<A", *"A=\"'\\${}:-[] \n#"]
+
+
+@given(st.lists(st.sampled_from(PIECES)).map("".join))
+def test_any_text_is_parsed_or_refused(text):
+    with suppress(InvalidRequest):
+        assert parse_dockerfile(f"FROM a\n{text}").steps[0] == {"type": "FROM", "name": "a"}
+    with suppress(ValueError):
+        assert isinstance(expand(text, {"A": "b"}), str)
+
+
+@given(st.text('a $"\\{}#=', max_size=12))
+def test_single_quotes_keep_any_value(value):
+    assert plan(f"ENV A='{value}'")[1].env["A"] == value
+
+
+@pytest.mark.parametrize(
+    ("rules", "ignored", "kept"),
+    [
+        ("*.md\r\n!README.md", "a.md", "README.md docs/a.md"),
+        ("# c\n/build/ \n**/*.py[co]", "build build/a x.pyc a/b/x.pyo", "a/build builder x.py"),
+        ("*\n!src\nsrc/**/tmp?", ".git src/tmp1 src/a/tmp2/b", "src src/a"),
+    ],
+)
+def test_dockerignore(rules, ignored, kept):
+    assert list(filter(IgnoreRules(rules).ignores, f"{ignored} {kept}".split())) == ignored.split()
+
+
+def test_a_context_holds_only_what_a_step_names_and_nothing_from_outside(tmp_path):
+    (context := tmp_path / "context/logs").mkdir(parents=True)
+    context = context.parent
+    for name in ("../outside", "named", "other", "logs/old", "logs/keep"):
+        (context / name).write_text(name)
+    (context / "out").symlink_to("../outside")
+    (context / "in").symlink_to("other")
+    (context / ".dockerignore").write_text("logs\n!logs/keep", encoding="utf-8-sig")
+
+    BuildContext(context).pack(["nam*", "out", "in", "logs"], packed := io.BytesIO())
+
+    members = {member.name: member.issym() for member in tarfile.TarFile(fileobj=io.BytesIO(packed.getvalue()))}
+    assert members == {"in": False, "logs/keep": False, "named": False, "out": True}
+    with pytest.raises(InvalidRequest, match="logs/old is not in"):
+        BuildContext(context).pack(["logs/old"], packed)
+
+
+@pytest.mark.parametrize(
+    ("text", "spelled"),
+    [
+        ("python", "docker.io/library/python:latest"),
+        (
+            "index.docker.io/swebench/sweb.eval.x86_64.a_1776_b-1:v2",
+            "docker.io/swebench/sweb.eval.x86_64.a_1776_b-1:v2",
+        ),
+        ("localhost:5000/a/b", "localhost:5000/a/b:latest"),
+        (f"example.com/a:1@sha256:{'0' * 64}", f"example.com/a@sha256:{'0' * 64}"),
+    ],
+)
+def test_an_image_has_one_spelling(text, spelled):
+    assert str(ImageReference.parse(text)) == spelled
+
+
+@pytest.mark.parametrize("text", ["", "Python", "--help", "dir:/etc", "docker://a", "me:secret@example.com/a", "a\n"])
+def test_what_is_no_image_is_refused(text):
+    with pytest.raises(ValueError, match="must be an image"):
+        ImageReference.parse(text)

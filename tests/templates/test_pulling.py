@@ -1,0 +1,144 @@
+"""Where a pull may go, with the real skopeo in its jail. Every server here is on loopback."""
+
+import random
+import socket
+import subprocess
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from sandfarm_core.images import ImageReference
+from sandfarm_core.settings import Settings
+from sandfarm_workers.machines import HostFolder
+from sandfarm_workers.network.proxy.control import Surroundings
+from sandfarm_workers.templates import registry_gate
+from sandfarm_workers.templates.jail import run_jailed
+from sandfarm_workers.templates.jailer import UID, Cell
+from sandfarm_workers.templates.pulling import PullFailed, pull
+from tests.support.registry import Registry, tar_of
+
+
+@pytest.fixture(autouse=True)
+def names(monkeypatch):
+    """Every name leads to loopback. Unlike a loopback address, a name makes skopeo take the proxy."""
+    resolve = socket.getaddrinfo
+    monkeypatch.setattr(socket, "getaddrinfo", lambda _, *rest, **options: resolve("127.0.0.1", *rest, **options))
+
+
+@pytest.fixture
+def pull_image(tmp_path_factory):
+    state = tmp_path_factory.mktemp("host")
+
+    def run(image, *private, **options):
+        settings = Settings(state_dir=str(state), private_registries=private, **options)
+        return pull(ImageReference.parse(image), None, tmp_path_factory.mktemp("pull"), settings, [], lambda: None)
+
+    host = HostFolder(Settings(state_dir=str(state)))
+    with host.exclusive_use():
+        yield run
+        host.clear()
+
+
+def named(address):
+    return address.replace("127.0.0.1", "registry.test")
+
+
+@contextmanager
+def serving(respond):
+    """Yields a server's address, and the paths that it was asked for."""
+    asked = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked.append(self.path)
+            status, headers = respond(self.path)
+            self.send_response(status)
+            for name, value in {"Content-Length": "0", **headers}.items():
+                self.send_header(name, value)
+            self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        try:
+            yield f"127.0.0.1:{server.server_port}", asked
+        finally:
+            server.shutdown()
+
+
+@pytest.mark.parametrize("spell", [named, pytest.param(str, marks=pytest.mark.full)])
+def test_redirects_and_token_services_reach_only_listed_registries(pull_image, registry, busybox, spell):
+    def respond(path):
+        if path != "/v2/":
+            return 307, {"Location": f"http://{spell(registry.address if 'busybox' in path else service)}{path}"}
+        return (401, {"WWW-Authenticate": f'Bearer realm="http://{spell(service)}/token"'}) if is_locked else (200, {})
+
+    with serving(lambda _: (200, {})) as (service, reached), serving(respond) as (front, asked):
+        listed, is_locked = (spell(front), spell(registry.address)), False
+        assert len(pull_image(f"{spell(front)}/busybox:1", *listed).layers) == 1
+        with pytest.raises(PullFailed, match="SANDFARM_PRIVATE_REGISTRIES"):
+            pull_image(f"{spell(service)}/direct", *listed)
+        with pytest.raises(PullFailed, match=spell(service)):
+            pull_image(f"{spell(front)}/elsewhere", *listed)
+        is_locked = True
+        with pytest.raises(PullFailed, match=spell(service)):
+            pull_image(f"{spell(front)}/any", *listed)
+
+    assert "/v2/elsewhere/manifests/latest" in asked
+    assert reached == []
+
+
+def test_a_public_registry_must_have_a_trusted_certificate(pull_image, tmp_path, monkeypatch):
+    tls = {"certificate": str(tmp_path / "cert.pem"), "key": str(tmp_path / "key.pem")}
+    request = "openssl req -x509 -nodes -newkey rsa:2048 -subj /CN=test -addext subjectAltName=DNS:registry.test"
+    subprocess.run([*request.split(), "-out", tls["certificate"], "-keyout", tls["key"]], check=True)
+    server = Registry(tmp_path, tls=tls)
+    try:
+        image = named(server.push("secure", tar_of({"a": "b"}), User="7"))
+        monkeypatch.setattr(registry_gate, "is_open_to_pulls", lambda ip, port, _: f"{ip}:{port}" == server.address)
+
+        assert pull_image(image, egress_roots=tls["certificate"]).config.user == "7"
+        with pytest.raises(PullFailed, match="certificate"):
+            pull_image(image)
+    finally:
+        server.stop()
+
+
+@pytest.mark.full
+def test_a_pull_stops_at_the_size_of_the_cache(pull_image, registry, busybox):
+    image = registry.push("large", tar_of({"noise": random.Random(0).randbytes(2 << 20)}))
+
+    with pytest.raises(PullFailed, match="SANDFARM_CACHE_BUDGET_MIB"):
+        pull_image(image, registry.address, cache_budget_mib=1)
+
+
+@pytest.mark.parametrize(
+    ("address", "port", "is_open"),
+    [
+        *((address, 443, False) for address in ("127.0.0.1", "10.1.2.3", "169.254.169.254", "::ffff:10.0.0.1", "::1")),
+        ("8.8.4.4", 443, False),  # this host's
+        ("::ffff:9.9.9.9", 6379, False),  # the farm's Redis
+        ("9.9.9.9", 443, True),
+    ],
+)
+def test_which_addresses_are_open_to_pulls(address, port, is_open):
+    surroundings = Surroundings(
+        resolvers=[], hosts_file={}, opened=[], own_addresses=["8.8.4.4"], services=[("9.9.9.9", 6379)], upstream=None
+    )
+
+    assert registry_gate.is_open_to_pulls(address, port, surroundings) is is_open
+
+
+def test_a_jailed_program_has_nothing_of_the_host(tmp_path, monkeypatch):
+    monkeypatch.setenv("SANDFARM_REDIS_URL", "secret")
+    (work := tmp_path / "work").mkdir()
+    script = "id -u; echo $$; env | grep -c secret; ls -d /root /proc /var /tmp; touch /usr/x /x made; ip -br link"
+
+    output = run_jailed(Cell(folder=str(work), argv=["sh", "-c", script])).decode().splitlines()
+
+    assert [line.split()[0] for line in output] == [str(UID), "1", "0", "lo"]
+    assert [path.name for path in work.iterdir()] == ["made"]
