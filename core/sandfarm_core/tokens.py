@@ -3,6 +3,7 @@
 import base64
 import math
 import time
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import jwt
@@ -36,26 +37,42 @@ def _decode_key(text: str, variable: str) -> bytes:
     return raw
 
 
-def _verify(token: str, key: Ed25519PublicKey, audience: str) -> dict[str, Any]:
-    try:
-        return jwt.decode(token, key, algorithms=["EdDSA"], audience=audience, options={"require": ["exp"]})
-    except jwt.ExpiredSignatureError:
-        raise RequestError("unauthorized", "the token has expired") from None
-    except (jwt.PyJWTError, UnicodeError):
-        raise RequestError("unauthorized", "the token is not valid here") from None
+def _public_keys(text: str) -> list[Ed25519PublicKey]:
+    """There are several, separated by commas, while the signing key is being replaced."""
+    parts = text.split(",")
+    return [Ed25519PublicKey.from_public_bytes(_decode_key(part.strip(), "SANDFARM_PUBLIC_KEY")) for part in parts]
+
+
+def _verify(token: str, keys: list[Ed25519PublicKey], audience: str) -> dict[str, Any]:
+    for key in keys:
+        try:
+            return jwt.decode(token, key, algorithms=["EdDSA"], audience=audience, options={"require": ["exp"]})
+        except jwt.InvalidSignatureError:
+            continue
+        except jwt.ExpiredSignatureError:
+            raise RequestError("unauthorized", "the token has expired") from None
+        except (jwt.PyJWTError, UnicodeError):
+            break
+    raise RequestError("unauthorized", "the token is not valid here")
 
 
 class Signer:
-    """The API's half."""
+    """The API's half. It accepts its own tokens, and those of `public_keys`."""
 
-    def __init__(self, signing_key: str) -> None:
+    def __init__(self, signing_key: str, public_keys: str = "") -> None:
         self._key = Ed25519PrivateKey.from_private_bytes(_decode_key(signing_key, "SANDFARM_SIGNING_KEY"))
+        own, listed = self._key.public_key(), _public_keys(public_keys) if public_keys else []
+        if listed and own not in listed:
+            raise SetupError(
+                "SANDFARM_PUBLIC_KEY lacks the half of SANDFARM_SIGNING_KEY, so hosts would refuse this API"
+            )
+        self._accepted = [own, *(key for key in listed if key != own)]
 
     def session_token(self, project: str, sandbox_id: str, session_id: str) -> str:
         return self._sign(f"session/{sandbox_id}/{session_id}", SESSION_TOKEN_LIFE_S, project=project)
 
     def project_of_session(self, token: str, sandbox_id: str, session_id: str) -> str:
-        return str(_verify(token, self._key.public_key(), f"session/{sandbox_id}/{session_id}")["project"])
+        return str(_verify(token, self._accepted, f"session/{sandbox_id}/{session_id}")["project"])
 
     def port_token(self, project: str, sandbox_id: str, port: int, life_s: float) -> tuple[str, PortGrant]:
         grant = PortGrant(project, math.ceil(time.time() + life_s))
@@ -63,16 +80,16 @@ class Signer:
         return jwt.encode(claims, self._key, "EdDSA"), grant
 
     def port_grant(self, token: str, sandbox_id: str, port: int) -> PortGrant:
-        claims = _verify(token, self._key.public_key(), f"port/{sandbox_id}/{port}")
+        claims = _verify(token, self._accepted, f"port/{sandbox_id}/{port}")
         return PortGrant(claims["project"], claims["exp"])
 
     def has_signed(self, token: str) -> bool:
         """Whether this is a token of the farm, of any kind and age."""
-        try:
-            jwt.api_jws.decode(token, self._key.public_key(), algorithms=["EdDSA"])
-        except (jwt.PyJWTError, UnicodeError):
-            return False
-        return True
+        for key in self._accepted:
+            with suppress(jwt.PyJWTError, UnicodeError):
+                jwt.api_jws.decode(token, key, algorithms=["EdDSA"])
+                return True
+        return False
 
     def ticket(self, host_id: str, sandbox_id: str, epoch: int) -> str:
         return self._sign(f"gateway/{host_id}", TICKET_LIFE_S, sandbox=sandbox_id, epoch=epoch)
@@ -84,11 +101,11 @@ class Signer:
 class TicketChecker:
     """A host's half, which cannot make tickets."""
 
-    def __init__(self, public_key: str, host_id: str) -> None:
-        self._key = Ed25519PublicKey.from_public_bytes(_decode_key(public_key, "SANDFARM_PUBLIC_KEY"))
+    def __init__(self, public_keys: str, host_id: str) -> None:
+        self._accepted = _public_keys(public_keys)
         self._audience = f"gateway/{host_id}"
 
     def placement(self, ticket: str) -> tuple[str, int]:
         """Return the sandbox id and the epoch that a ticket opens."""
-        claims = _verify(ticket, self._key, self._audience)
+        claims = _verify(ticket, self._accepted, self._audience)
         return claims["sandbox"], claims["epoch"]
