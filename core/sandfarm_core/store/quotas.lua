@@ -32,13 +32,13 @@ local function quotas_taken(kind, record)
     .. ((record.saved or record.pending == 'sandbox.suspend') and 'suspended' or '')
 end
 
--- A record says what it was last counted as, so one from before there were quotas is never subtracted.
+-- A record says what it was last charged for, so one from before there were quotas is never subtracted.
 local function recount(kind, record)
   local taken, changes = quotas_taken(kind, record), {}
-  if taken == (record.counted or '') then
+  if taken == (record.charged or '') then
     return
   end
-  for sign, names in pairs({[-1] = record.counted, [1] = taken}) do
+  for sign, names in pairs({[-1] = record.charged, [1] = taken}) do
     for name in string.gmatch(names, '%S+') do
       changes[name] = (changes[name] or 0) + sign
     end
@@ -53,7 +53,7 @@ local function recount(kind, record)
       redis.call('HDEL', usage, quota)
     end
   end
-  record.counted = taken ~= '' and taken or nil
+  record.charged = taken ~= '' and taken or nil
 end
 
 -- Every write passes through `save`, so no action can forget to count.
