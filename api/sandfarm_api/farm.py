@@ -44,7 +44,7 @@ _WAKE_S = 90  # below the clients' timeout
 class Farm:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.signer = Signer(settings.signing_key)
+        self.signer = Signer(settings.signing_key, settings.public_key)
         self.store = Store(settings)
         self.notifications = Notifications(self.store.database)
         self.objects = open_object_store(settings)

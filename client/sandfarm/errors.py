@@ -39,6 +39,10 @@ class Unavailable(SandfarmError, ConnectionError):
     """The farm, or the sandbox's host, cannot be reached at present."""
 
 
+class QuotaExceeded(SandfarmError):
+    """The project has reached a quota, which `details["quota"]` names."""
+
+
 class SandboxEnded(SandfarmError):
     """The sandbox has ended, or never started."""
 
@@ -71,6 +75,9 @@ _CLASSES_BY_CODE: dict[str, type[SandfarmError]] = {
     "forbidden": AuthenticationError,
     "not_found": NotFound,
     "file_not_found": NotFound,
+    "quota_exceeded": QuotaExceeded,
+    "queue_full": QuotaExceeded,
+    "rate_limited": QuotaExceeded,
     "unavailable": Unavailable,
     "sandbox_ended": SandboxEnded,
     "wake_failed": OperationFailed,

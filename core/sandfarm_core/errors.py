@@ -14,6 +14,7 @@ STATUS_BY_CODE = {
     "idempotency_conflict": 409,
     "incompatible_snapshot": 409,
     "not_cancelable": 409,
+    "not_empty": 409,
     "not_finished": 409,
     "sandbox_not_ready": 409,
     "sandbox_exhausted": 409,
@@ -21,6 +22,9 @@ STATUS_BY_CODE = {
     "sandbox_ended": 410,
     "too_large": 413,
     "no_host_fits": 422,
+    "quota_exceeded": 429,
+    "queue_full": 429,
+    "rate_limited": 429,
     "internal": 500,
     "port_closed": 502,
     "port_failed": 502,  # its server broke off, or did not answer with HTTP
@@ -29,7 +33,7 @@ STATUS_BY_CODE = {
     "busy": 504,
     "disk_full": 507,
 }
-_RETRYABLE = {"busy", "sandbox_not_ready", "unavailable"}
+_RETRYABLE = {"busy", "queue_full", "rate_limited", "sandbox_not_ready", "unavailable"}
 
 
 class SandfarmError(Exception):

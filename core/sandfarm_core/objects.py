@@ -26,6 +26,9 @@ class ObjectStore(Protocol):
     def read(self, key: str, offset: int = 0, size: int | None = None) -> Iterator[bytes]:
         """Yield an object's bytes, or some of them. Raises MissingObject."""
 
+    def keys(self, folder: str) -> Iterator[str]:
+        """Yield every key that begins with `folder/`."""
+
     def delete_folder(self, folder: str) -> None:
         """Remove every object whose key begins with `folder/`."""
 
@@ -64,6 +67,11 @@ class FolderStore:
                     yield block
         except FileNotFoundError:
             raise MissingObject(key) from None
+
+    def keys(self, folder: str) -> Iterator[str]:
+        for parent, folders, names in os.walk(self._root / folder):
+            folders[:] = [name for name in folders if not name.startswith(".draft-")]
+            yield from (str(Path(parent, name).relative_to(self._root)) for name in names)
 
     def delete_folder(self, folder: str) -> None:
         with suppress(FileNotFoundError):
@@ -113,13 +121,16 @@ class S3Store:
             with closing(body):
                 yield from body.iter_chunks(_READ_BYTES)
 
-    def delete_folder(self, folder: str) -> None:
+    def keys(self, folder: str) -> Iterator[str]:
         with self._translating_errors(folder):
             pages = self._client.get_paginator("list_objects_v2")
             for page in pages.paginate(Bucket=self._bucket, Prefix=f"{self._prefix}{folder}/"):
-                # One by one: a batch delete needs a checksum on which compatible stores disagree.
-                for item in page.get("Contents", []):
-                    self._client.delete_object(Bucket=self._bucket, Key=item["Key"])
+                yield from (item["Key"].removeprefix(self._prefix) for item in page.get("Contents", []))
+
+    def delete_folder(self, folder: str) -> None:
+        with self._translating_errors(folder):
+            for key in self.keys(folder):  # A batch delete needs a checksum on which compatible stores disagree.
+                self._client.delete_object(Bucket=self._bucket, Key=self._prefix + key)
 
     def upload(self, key: str, path: Path) -> None:
         with self._translating_errors(key):

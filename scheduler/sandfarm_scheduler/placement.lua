@@ -155,7 +155,7 @@ function actions.submit(request)
     local snapshot, refusal = ready_snapshot(sandbox.project, sandbox.origin)
     answer, sandbox.source = refusal, snapshot and as_source(snapshot.saved, request.disk_only)
   end
-  answer = answer or refuse_if_no_host_fits(hosts, sandbox)
+  answer = answer or refuse_if_no_host_fits(hosts, sandbox) or refuse_more_sandboxes(sandbox.project, sandbox.shape, 1)
   if answer then
     return answer
   end

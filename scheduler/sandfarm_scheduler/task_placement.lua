@@ -44,6 +44,7 @@ function actions.submit_jobs(request)
     end
   end
   local answer = earlier or conflict or refuse_if_any_cannot_fit(request.tasks)
+    or refuse_more_tasks(request.project, request.tasks)
   if answer then
     return answer
   end
@@ -81,6 +82,7 @@ function actions.submit_build(request)
     earlier = redis.call('HGET', key('imports'), request.import_key) or (imported and imported.build_id)
   end
   local answer = (earlier and load('task', earlier)) or conflict or refuse_if_any_cannot_fit({build})
+    or refuse_more_tasks(request.project, {build})
   if answer then
     return answer
   end
@@ -104,6 +106,7 @@ function actions.submit_evaluation(request)
   local evaluation = request.evaluation
   local earlier, conflict = recall(evaluation.project, request)
   local answer = (earlier and load('evaluation', earlier)) or conflict or refuse_if_any_cannot_fit({request.tasks[1]})
+    or refuse_more_tasks(evaluation.project, request.tasks)
   if answer then
     return answer
   end
@@ -160,7 +163,8 @@ function actions.admit_task()
   local hosts = hosts_open_to_tasks()
   for _, project in ipairs(projects_by_claim()) do
     local task, host = first_with_room('task', key('project', project, 'tasks'), function(waiting)
-      return least_loaded_host(hosts, waiting, function(candidate) return takes_task(candidate, waiting) end)
+      return quota_allows_placing(waiting)
+        and least_loaded_host(hosts, waiting, function(candidate) return takes_task(candidate, waiting) end)
     end)
     if task then
       dequeue_task(task)

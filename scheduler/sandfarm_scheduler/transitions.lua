@@ -151,7 +151,10 @@ function actions.transition(request)
     return refuse('sandbox_not_ready', message, {operation_id = sandbox.operation_id})
   end
   local operation
-  operation, refusal = begin[request.kind](sandbox, request)
+  refusal = refuse_transition(sandbox, request)
+  if not refusal then
+    operation, refusal = begin[request.kind](sandbox, request)
+  end
   if refusal then
     return refusal
   end

@@ -46,7 +46,7 @@ end
 function actions.rest_next_idle(request)
   for _, id in ipairs(redis.call('ZRANGEBYSCORE', key('idle'), '-inf', now, 'LIMIT', 0, 100)) do
     local sandbox = load('sandbox', id)
-    local kind = 'sandbox.' .. sandbox.idle.action
+    local kind = 'sandbox.' .. idle_action(sandbox)
     if sandbox.pending then
       restart_idle_timer(sandbox)
     else

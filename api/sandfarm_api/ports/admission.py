@@ -10,7 +10,7 @@ from sandfarm_api.farm import Farm
 from sandfarm_api.ports.addresses import Address
 from sandfarm_api.ports.tunnel import Pass
 from sandfarm_core.errors import RequestError
-from sandfarm_core.records import Sandbox
+from sandfarm_core.records import ApiKey, Sandbox
 from sandfarm_core.store.ports import public_ports
 
 TOKEN_HEADER, TOKEN_PARAMETER = "Sandfarm-Token", "sandfarm_token"
@@ -22,7 +22,7 @@ COOKIES = {"http": "sandfarm_port", "https": "__Host-sandfarm_port"}
 class Credentials:
     """All of the farm's that a request carries. None of it is for the guest."""
 
-    keys: dict[str, str]  # to their projects
+    keys: dict[str, ApiKey]
     tokens: list[str]
     link_token: str | None
     cookies: list[str]
@@ -42,7 +42,7 @@ def read_credentials(farm: Farm) -> Credentials:
         if farm.signer.has_signed(secret):
             tokens.append(secret)
         elif key := farm.store.api_keys.find(secret):
-            keys[secret] = key.project
+            keys[secret] = key
     parameters = (pair.partition("=") for pair in request.environ["QUERY_STRING"].split("&"))
     link_token = next((unquote(value) for name, _, value in parameters if name == TOKEN_PARAMETER), None)
     cookies = (pair.strip().partition("=") for pair in request.headers.get("Cookie", "").split(";"))
@@ -80,8 +80,10 @@ def admit_private(farm: Farm, address: Address, credentials: Credentials) -> Pas
             refusal = error
         else:
             return Pass(grant.project, address.sandbox_id, address.port)
-    for secret, project in credentials.keys.items():
-        return _pass_for_key(farm, address, secret, project)
+    for secret, key in credentials.keys.items():
+        if key.role != "read-only":
+            return _pass_for_key(farm, address, secret, key.project)
+        refusal = RequestError("forbidden", "a read-only key opens no port")
     raise refusal
 
 

@@ -35,18 +35,20 @@ new one, indexes it, logs it and publishes it. All keys begin with `sf:`. KIND i
     due                            zset    operations by the time at which they count as stalled
     deadlines                      zset    sandboxes by the time at which they must have started, or must end
     ended                          zset    `KIND:ID` by end time, for retention
-    api-keys, templates            hash    SHA-256 of the key, or name, to record
+    templates                      hash    name to record
     scheduler-lease                string  the scheduler in charge, for seconds
 
 The channel `sf:DB:changes` carries `PROJECT ID STATE`, and `sf:DB:room` says that the queue may be able to move.
 """
 
 from sandfarm_core.settings import Settings
-from sandfarm_core.store.catalog import ApiKeys, Templates
+from sandfarm_core.store.catalog import Templates
 from sandfarm_core.store.database import Database
 from sandfarm_core.store.events import Events
 from sandfarm_core.store.hosts import Hosts
+from sandfarm_core.store.keys import ApiKeys
 from sandfarm_core.store.lifecycle import Operations, Sandboxes, Snapshots
+from sandfarm_core.store.projects import Projects
 from sandfarm_core.store.tasks import Evaluations, Garbage, ProblemSets, Tasks
 
 
@@ -62,5 +64,6 @@ class Store:
         self.garbage = Garbage(self.database)
         self.hosts = Hosts(self.database)
         self.events = Events(self.database)
+        self.projects = Projects(self.database)
         self.api_keys = ApiKeys(self.database)
         self.templates = Templates(self.database)

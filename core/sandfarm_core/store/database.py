@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 LEASE_S = 10  # how long an operation may go without a sign of life
 HOST_FRESH_S = 15  # how recent a heartbeat must be for its host to get work
-_SHARED_PARTS = ("records", "saved", "lifecycle", "task_lifecycle")
+_SHARED_PARTS = ("records", "quotas", "saved", "lifecycle", "task_lifecycle")
 
 
 class Database:
