@@ -23,6 +23,7 @@ from sandfarm_api.open_links import is_same_agent
 from sandfarm_core.errors import RequestError, invalid
 from sandfarm_core.guest_link import Attached, Exit, GuestLink
 from sandfarm_core.records import Sandbox
+from sandfarm_core.states import OperationKind
 from sandfarm_guest.protocol import STDIN, STREAM_NAMES, Chunk
 
 CHUNK_HEADER = struct.Struct(">BQ")
@@ -116,6 +117,7 @@ class Relay:
                 raise self._client_failure
             sandbox = self._reread()
             if sandbox.takes_calls:
+                self._refuse_if_rolled_back(sandbox)
                 return sandbox
             if sandbox.saved and not sandbox.saved.memory:
                 raise RequestError("not_found", "the command ended when its sandbox was suspended without its memory")
@@ -124,6 +126,13 @@ class Relay:
                 self._send('{"type":"asleep"}')
             if not self._changed.wait(self._farm.settings.heartbeat_s):
                 self._send('{"type":"heartbeat"}')
+
+    def _refuse_if_rolled_back(self, sandbox: Sandbox) -> None:
+        """The command may be in the snapshot too, but its output there is not what the client has read."""
+        if not is_same_agent(self._sandbox, sandbox):
+            (latest,) = self._farm.store.operations.get_many([sandbox.operation_id])
+            if latest and latest.kind is OperationKind.ROLL_BACK_SANDBOX and not latest.error:
+                raise RequestError("not_found", "the sandbox was rolled back, and the command with it")
 
     def _attach(self, link: GuestLink, sandbox: Sandbox, attached: Attached) -> None:
         with self._to_agent:

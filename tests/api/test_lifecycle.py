@@ -118,6 +118,16 @@ def test_a_command_that_a_suspension_ended_says_so(mine):
     assert mine.refresh().state == "suspended"
 
 
+def test_a_stream_does_not_go_on_across_a_rollback(mine):
+    snapshot = mine.snapshot()
+    with mine.start("echo up; sleep 999") as command:
+        next(iter(command))
+        mine.rollback(snapshot)
+
+        with pytest.raises(NotFound, match="rolled back"):
+            command.wait()
+
+
 @pytest.mark.parametrize(("action", "state"), [("pause", "paused"), ("suspend", "suspended")])
 def test_an_idle_sandbox_sleeps_but_not_under_a_command_and_a_call_wakes_it(client, action, state):
     sandbox = client.create()

@@ -15,7 +15,12 @@ from sandfarm_core.tokens import Signer
 from tests.support.ports import DIGEST, ECHO, WEB, host_of, start_servers, visit
 from tests.support.processes import SANDFARM, clean_environment, eventually
 
-NAVIGATION = {"Accept": "text/html", "Sec-Fetch-Mode": "navigate", "Sec-Fetch-Site": "cross-site"}
+NAVIGATION = {
+    "Accept": "text/html",
+    "Sec-Fetch-Mode": "navigate",
+    "Sec-Fetch-Site": "cross-site",
+    "Sec-Fetch-Dest": "document",
+}
 
 
 @pytest.fixture(scope="module")
@@ -86,6 +91,19 @@ def test_only_the_published_port_is_public_and_only_until_it_is_withdrawn(farm, 
     assert visit(farm, host).status_code == 401
 
 
+def test_a_visitor_who_has_stopped_reading_is_cut_off_too(farm, box):
+    flood = "import socket; s = socket.create_server(('', 7000)); c = s.accept()[0]; c.send(b'HTTP/1.1 200 OK\\n\\n')"
+    with box.start(["python3", "-c", f"{flood}\nfor _ in range(512): c.sendall(bytes(1 << 20))"]) as server:
+        eventually(box.ports.list)
+        box.ports.publish(7000)
+        with socket.create_connection(("127.0.0.1", farm.api_port)) as visitor:
+            visitor.sendall(f"GET / HTTP/1.1\r\nHost: {host_of(farm, box, 7000)}\r\n\r\n".encode())
+            assert visitor.recv(12) == b"HTTP/1.1 200"
+            box.ports.unpublish(7000)
+
+            eventually(lambda: box.process(server.session_id).exit_code == 1)
+
+
 def test_the_number_of_public_ports_is_bounded(box):
     for port in [*range(1, 65), 1]:
         box.ports.publish(port)
@@ -147,6 +165,7 @@ def test_another_sandboxs_page_cannot_ride_on_the_cookie(farm, host, token):
     assert status("POST", Origin=f"http://{host}") == status(Sec_Fetch_Site="same-origin") == 200
     assert status("POST", Origin=sibling) == status(Origin=sibling, Upgrade="websocket") == 403
     assert status(Sec_Fetch_Site="same-site", Sec_Fetch_Mode="no-cors") == 403
+    assert status(Sec_Fetch_Site="same-site", Sec_Fetch_Mode="navigate", Sec_Fetch_Dest="iframe") == 403
 
 
 @pytest.mark.parametrize("path", ["/v1/sandboxes", "/healthz", "/openapi.json"])

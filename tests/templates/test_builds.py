@@ -133,6 +133,12 @@ def test_sandboxes_begin_with_the_server_up(client, busybox):
         assert sandbox.run(f"{ready}; stat -c %u:%g index.html").stdout == "up\n7:8\n"
         assert sandbox.info.memory_mib == 512
 
+        sandbox.suspend()
+        assert sandbox.run(f"{ready}; rm index.html; mkdir index.html").stdout == "up\n"
+        sandbox.run("rm /bin/httpd", user="root")
+        sandbox.suspend()
+        assert sandbox.run("ls").stdout == "index.html\n"  # although its server cannot start any more
+
 
 @pytest.mark.parametrize(
     ("options", "message"),

@@ -38,6 +38,8 @@ class HostSandboxes:
             raise  # The record may say `running` all the same, so the machine stays.
         except Exception as error:
             self._tenancy.remove(sandbox.id, sandbox.epoch)
+            if sandbox.saved:  # This host's copy may be what is wrong, and the next wake should not depend on it.
+                self._saved_states.discard_copies([sandbox.saved.id])
             message = f"its host could not start it: {cause_of(error)}"
             # It is no failure if a delete took the machine away.
             if self._store.sandboxes.mark_ended(sandbox, EndReason.START_FAILED, message):

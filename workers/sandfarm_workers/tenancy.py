@@ -3,12 +3,13 @@
 import os
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import structlog
+from msgspec.structs import replace
 
 from sandfarm_core.errors import HostError
 from sandfarm_core.records import Shape, Template
@@ -17,10 +18,12 @@ from sandfarm_workers.backends.base import Backend, Blueprint
 from sandfarm_workers.machines import ENV_FILE, Machine, Tenant
 from sandfarm_workers.network.egress import Egress
 from sandfarm_workers.pool import WarmPool
+from sandfarm_workers.templates.startup import StartupFailed, StartupPlan
 
 log = structlog.get_logger()
 
 Placement = tuple[str, int]  # an id and an epoch
+_READY_AGAIN_S = 30
 
 
 class Tenancy:
@@ -99,8 +102,23 @@ class Tenancy:
             except BaseException:
                 machine.destroy()
                 raise
-            self._hand_over(machine, tenant, template, env)
-            self._backend.resume(machine)  # only now, so that its processes find their network ready
+            try:
+                self._hand_over(machine, tenant, template, env)
+                self._backend.resume(machine)  # only now, so that its processes find their network ready
+                if not memory:
+                    self._start_up_again(machine, template)
+            except BaseException:  # Half claimed, it must never pass for the machine that it replaced.
+                self.remove(tenant.sandbox_id, tenant.epoch)
+                raise
+
+    def _start_up_again(self, machine: Machine, template: Template) -> None:
+        """The user may have broken the template's server, and must still be able to get at the files."""
+        if template.startup:
+            brief = replace(template.startup, timeout_s=min(template.startup.timeout_s, _READY_AGAIN_S))
+            plan = StartupPlan.of(replace(template, startup=brief))
+            assert plan
+            with suppress(StartupFailed):
+                plan.run(self.agent, machine)
 
     def resume(self, machine: Machine) -> None:
         """Let a paused machine run, and tell its agent what it has missed."""

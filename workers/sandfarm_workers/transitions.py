@@ -135,10 +135,13 @@ class HostTransitions:
     def _undo(self, claim: Claim) -> None:
         try:
             self._restore_pace(claim)
-        except (HostError, OSError):  # A machine that cannot run again must not look as if it did.
-            log.exception("a machine is beyond use", sandbox_id=claim.sandbox.id)
-            if machine := self._tenancy.machine(claim.sandbox.id, claim.sandbox.epoch):
-                machine.kill()
+        except (HostError, OSError):
+            machine = self._tenancy.machine(claim.sandbox.id, claim.sandbox.epoch)
+            if machine and machine.is_alive():
+                if claim.operation.attempt < 2 * _MAX_ATTEMPTS:
+                    raise  # Its agent may only be slow. The operation stays open, and comes again.
+                log.exception("a machine cannot run again", sandbox_id=claim.sandbox.id)
+                machine.kill()  # or it would look as if it ran
 
     def _restore_pace(self, claim: Claim) -> None:
         is_paused = claim.sandbox.state is SandboxState.PAUSED

@@ -102,4 +102,5 @@ def _is_own_request(host: str) -> bool:
         return True
     if origin is not None:
         return origin.partition("://")[2].lower() == host.lower()
-    return site is None or (request.method == "GET" and request.headers.get("Sec-Fetch-Mode") == "navigate")
+    # A link may lead here from anywhere. A frame's navigation has another destination.
+    return site is None or (request.method == "GET" and request.headers.get("Sec-Fetch-Dest") == "document")

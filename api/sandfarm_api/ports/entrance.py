@@ -9,6 +9,10 @@ from sandfarm_api.farm import Farm, current_farm
 from sandfarm_api.ports.addresses import Address, outer_scheme, requested_address
 from sandfarm_api.ports.admission import COOKIES, admit_private, admit_public, read_credentials
 from sandfarm_api.ports.proxy import proxy, request_target
+from sandfarm_core.errors import RequestError
+
+# Other errors may describe the farm's hosts, its object store or the project's quotas.
+_FIT_FOR_VISITORS = ("invalid_request", "method_not_allowed", "port_closed", "port_failed", "unauthorized")
 
 
 def serve_if_for_port() -> Response | None:
@@ -29,7 +33,12 @@ def _serve(farm: Farm, address: Address) -> Response:
     if address.host and credentials.link_token is not None and _is_navigation():
         return _trade_link_for_cookie(farm, address, None if public else credentials.link_token)
     leave = public or admit_private(farm, address, credentials)
-    return proxy(farm, leave, secrets=credentials.secrets, own_host=address.host, is_public=bool(public))
+    try:
+        return proxy(farm, leave, secrets=credentials.secrets, own_host=address.host, is_public=bool(public))
+    except RequestError as error:
+        if public and error.code not in _FIT_FOR_VISITORS:
+            raise RequestError(error.code, "the sandbox behind this port is not available") from None
+        raise
 
 
 def _is_navigation() -> bool:

@@ -1,6 +1,7 @@
 """A TCP connection to a port in a sandbox, made by its agent. `sandfarm_guest/tunnel.py` is the other end."""
 
 import socket
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -53,9 +54,12 @@ def open_tunnel(farm: Farm, leave: Pass, client: socket.socket) -> Iterator["Tun
     sandbox = farm.running_sandbox(leave.project, leave.sandbox_id)
     with guest_link(farm, sandbox) as link:
         link.ask(Ok, "open_tunnel", port=leave.port)
+        tunnel, closed = Tunnel(farm, leave, sandbox, link, client), threading.Event()
+        threading.Thread(target=tunnel.keep_confirming, args=(closed,), daemon=True).start()
         try:
-            yield Tunnel(farm, leave, sandbox, link, client)
+            yield tunnel
         finally:
+            closed.set()
             link.hang_up()
 
 
@@ -90,6 +94,18 @@ class Tunnel:
         """Drop the connection, and make the receiver raise `reason`."""
         self._abort_reason = reason
         self._link.hang_up()
+
+    def keep_confirming(self, closed: threading.Event) -> None:
+        """Needs a thread of its own, since the receiver stands still while the client does not read."""
+        heartbeat_s = self._farm.settings.heartbeat_s
+        try:
+            while not closed.wait(heartbeat_s):
+                self._confirm()
+        except RequestError as refusal:
+            self.abort(refusal)
+            if not closed.wait(heartbeat_s):
+                with suppress(OSError):
+                    self._client.shutdown(socket.SHUT_RDWR)
 
     def receive(self) -> bytes:
         """The server's next bytes. Empty once it has closed its side."""
@@ -128,10 +144,9 @@ class Tunnel:
                 return event
 
     def _review(self) -> None:
-        """Notice what closes no socket that we are reading: a client that left, a dead host, a revoked key."""
+        """A client that has left closes no socket that we are reading."""
         if self._client.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 1) != _TCP_ESTABLISHED:
             raise client_gone()
-        self._confirm()
         self.on_heartbeat()
         self._review_at = time.monotonic() + self._farm.settings.heartbeat_s
 

@@ -203,6 +203,9 @@ local function give_up(sandbox, reason, message)
   if not sandbox.saved then
     return end_sandbox(sandbox, reason, message)
   end
+  if sandbox.saved.host == sandbox.host then
+    sandbox.saved.host = ''  -- The next wake need not prefer the host on which this one failed.
+  end
   enter_suspension(sandbox)
   finish_operation(load('operation', sandbox.operation_id), 'failed', {code = reason, message = message})
 end

@@ -66,7 +66,7 @@ class Backend(ABC):
 
     @abstractmethod
     def _prepare_restore(self, blueprint: Blueprint, saved: Path, *, memory: bool) -> Callable[[Machine], None]:
-        """Like `prepare`, for what `save` wrote. Processes in memory stay frozen until `resume`."""
+        """Like `prepare`, for what `save` wrote. No start-up is run, and processes stay frozen until `resume`."""
 
     def restore(self, blueprint: Blueprint, fetch: Callable[[], Path], *, memory: bool) -> Machine:
         return self._launch(lambda: self._prepare_restore(blueprint, fetch(), memory=memory))

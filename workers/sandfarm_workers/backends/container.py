@@ -6,6 +6,7 @@ import socket
 import stat
 import subprocess
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from sandfarm_core.errors import HostError
@@ -44,7 +45,7 @@ class ContainerBackend(Backend):
         return self.host_kind
 
     def _prepare_restore(self, blueprint: Blueprint, saved: Path, *, memory: bool) -> Callable[[Machine], None]:
-        return self._prepare_with(blueprint, saved / DISK)
+        return self._prepare_with(replace(blueprint, startup=None), saved / DISK)
 
     def _prepare_with(self, blueprint: Blueprint, disk: Path) -> Callable[[Machine], None]:
         self._host.mount_unified_cgroups()

@@ -127,8 +127,6 @@ class FirecrackerBackend(Backend):
         def boot(machine: Machine) -> None:
             self._boot(self._jail(machine, release, saved / DISK), shape, keep_console=False)
             self._wake_agent(machine, within_s=_BOOT_S)
-            if blueprint.startup:
-                blueprint.startup.run(self.agent, machine)
 
         return boot
 
