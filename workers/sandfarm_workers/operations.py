@@ -2,9 +2,13 @@
 
 from collections.abc import Callable
 
+import structlog
+
 from sandfarm_core.store import Store
 from sandfarm_core.store.lifecycle import Claim
 from sandfarm_workers.leases import Leases
+
+log = structlog.get_logger()
 
 
 class Superseded(Exception):
@@ -28,6 +32,7 @@ class Claimer:
         def handle(operation_id: str) -> None:
             with self._leases.hold(operation_id) as is_first:
                 if is_first and (claim := self._store.operations.claim(operation_id, self._host_id, first_phase)):
+                    log.info("operation claimed", kind=claim.operation.kind.value, sandbox_id=claim.sandbox.id)
                     work(claim)
 
         return handle
