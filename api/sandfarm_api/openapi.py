@@ -16,6 +16,7 @@ from sandfarm_api.schemas import ErrorSchema
 _HEADERS = {
     "Prefer": "`wait=N`: answer when the work ends, or after N seconds (300 at most).",
     "Idempotency-Key": "Repeating a request with the same key gives the first one's result.",
+    "If-None-Match": "An earlier reply's `ETag`. The status is 304 while nothing has changed.",
     "Last-Event-ID": "Replay the events after this one.",
 }
 
@@ -49,7 +50,7 @@ def _operation(endpoint: Endpoint) -> dict[str, Any]:
             **{
                 str(status): {
                     "description": HTTPStatus(status).phrase,
-                    **_content(None if status == 204 else endpoint.reply),
+                    **_content(None if status in (204, 304) else endpoint.reply),
                 }
                 for status in endpoint.statuses
             },
