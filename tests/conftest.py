@@ -1,3 +1,4 @@
+import fcntl
 import os
 import shutil
 import signal
@@ -25,6 +26,9 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 # The farms that the contract suite runs on. The last is runc on a cgroup v2 host, which the lab provides.
 # Without --full, only tests that are marked `everywhere` run on Firecracker too.
 FARMS = ["container_farm", "lab_farm", pytest.param("cgroup2_farm", marks=pytest.mark.full)]
+COSTLY_GROUPS = ["lab_farm", "cgroup2_farm", "egress", "templates"]  # The longest go first.
+
+running_labs = {}
 
 
 def pytest_addoption(parser):
@@ -41,17 +45,28 @@ def is_heavy(item):
     )
 
 
+def group_of(item):
+    """Tests that share a costly farm, and so run in one process, one after the other."""
+    names = [*item.fixturenames, farm_of(item), item.path.parent.name]
+    return next((group for group in COSTLY_GROUPS if group in names), f"{item.path.parent.name}.{item.path.stem}")
+
+
+@pytest.hookimpl(tryfirst=True)  # xdist reads the groups in the same hook
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--full"):
         heavy = [item for item in items if is_heavy(item)]
         config.hook.pytest_deselected(items=heavy)
         items[:] = [item for item in items if item not in heavy]
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(group_of(item)))
+    items.sort(key=lambda item: [group_of(item) != group for group in COSTLY_GROUPS])
 
-    def lab_of(item):
-        names = [*item.fixturenames, farm_of(item)]
-        return ("cgroup2_farm" in names, "lab_farm" in names)
 
-    items.sort(key=lab_of)  # An emulator slows everything down, so those boot last.
+@pytest.hookimpl(trylast=True)
+def pytest_runtest_teardown(item, nextitem):
+    """An emulator slows everything down, so it stops after its last test."""
+    if nextitem and group_of(nextitem) != group_of(item) and (lab := running_labs.pop(group_of(item), None)):
+        lab.close()
 
 
 def keep_only_logs(folder):
@@ -78,13 +93,16 @@ def workspace(tmp_path_factory):
 def prebuilt(workspace):
     """Makes a folder store that holds what is slow to build. The builds are kept from run to run."""
     kept = ROOT / ".cache" / "objects"
+    kept.parent.mkdir(exist_ok=True)
     artifacts = Artifacts(FolderStore(kept), Cache(workspace("builder") / "cache"), print)
 
     def make(*more, for_lab=False):
         recipes = [interpreter_recipe, base_recipe, *([kernel_recipe, system_recipe] if for_lab else more)]
         folder = workspace("objects") / "objects"
         for recipe in (make_recipe("") for make_recipe in recipes):
-            manifest = artifacts.get(recipe).manifest
+            with (kept.parent / f"{recipe.key.replace('/', '-')}.lock").open("w") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)  # The other process of tests may be building it.
+                manifest = artifacts.get(recipe).manifest
             for key in [
                 f"artifacts/{recipe.key}/manifest.json",
                 *(f"blobs/{f.sha256}" for f in manifest.files.values()),
@@ -117,6 +135,7 @@ def lab_farm(workspace, prebuilt, s3):
     with Fleet(workspace("lab"), max_processes=256, host_timeout_s=300, **bucket) as fleet:
         fleet.worker = fleet.start().add_worker("emulated", "lab", host_memory_mib=3072)
         fleet.isolation, fleet.slowness, fleet.bucket = "microvm", 10, "lab"
+        running_labs["lab_farm"] = fleet
         yield fleet
 
 
@@ -125,6 +144,7 @@ def cgroup2_farm(workspace, prebuilt):
     with Fleet(workspace("cgroup2"), max_processes=256, object_store=prebuilt(for_lab=True)) as fleet:
         fleet.worker = fleet.start().add_worker("emulated", "lab", lab_backend="container", host_memory_mib=3072)
         fleet.isolation, fleet.slowness = "container", 10
+        running_labs["cgroup2_farm"] = fleet
         yield fleet
 
 
