@@ -24,8 +24,8 @@ settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # The farms that the contract suite runs on. The last is runc on a cgroup v2 host, which the lab provides.
-# Without --full, only tests that are marked `everywhere` run on Firecracker too.
 FARMS = ["container_farm", "lab_farm", pytest.param("cgroup2_farm", marks=pytest.mark.full)]
+SLOW_IN_THE_LAB = ["test_lifecycle", "test_ports", "test_shell"]  # They run there with --full.
 COSTLY_GROUPS = ["lab_farm", "cgroup2_farm", "egress", "templates"]  # The longest go first.
 
 running_labs = {}
@@ -40,9 +40,7 @@ def farm_of(item):
 
 
 def is_heavy(item):
-    return item.get_closest_marker("full") or (
-        farm_of(item) == "lab_farm" and not item.get_closest_marker("everywhere")
-    )
+    return item.get_closest_marker("full") or (farm_of(item) == "lab_farm" and item.path.stem in SLOW_IN_THE_LAB)
 
 
 def group_of(item):

@@ -3,6 +3,7 @@
 import json
 import time
 from contextlib import ExitStack
+from types import SimpleNamespace
 
 import pytest
 
@@ -64,14 +65,6 @@ def test_the_clock_is_right_long_after_the_snapshot(lab_farm, s3):
     assert before - 1 <= inside <= after + 1
 
 
-def restart_with_an_empty_cache(worker):
-    """Returns how long the worker's log was before."""
-    earlier = len(worker.output())
-    worker.shell(f"pid=$(pgrep -P 1 -x python3); kill -STOP $pid; rm -r {worker.host_root}/cache; kill -KILL $pid")
-    eventually(lambda: "worker ready" in worker.output()[earlier:], within_s=600)
-    return earlier
-
-
 def start_counter(sandbox):
     command = sandbox.start(["python3", "-uc", COUNTER], keep_stdin_open=True)
     next(iter(command))
@@ -90,19 +83,41 @@ def ask(counter, step):
     return count, random
 
 
-def test_a_process_carries_on_after_a_suspension_on_an_empty_cache_and_in_each_fork(lab_farm):
+@pytest.fixture(scope="module")
+def emptied(lab_farm, s3):
+    """The worker is killed and loses its cache, while one sandbox runs and one, with a counter, is suspended."""
+    worker, before = lab_farm.worker, SimpleNamespace(manifest=snapshot_manifest(s3))
     with ExitStack() as cleanup:
-        parent = cleanup.enter_context(lab_farm.client.create(lifetime=1800))
-        counter = cleanup.enter_context(start_counter(parent))
-        assert ask(counter, 40)[0] == 40
+        before.running, before.suspended = (cleanup.enter_context(lab_farm.client.create(lifetime=1800)) for _ in "ab")
+        before.running.run("sleep 1800 &")
+        before.counter = cleanup.enter_context(start_counter(before.suspended))
+        assert ask(before.counter, 40)[0] == 40
+        assert before.suspended.suspend().memory
 
-        assert parent.suspend().memory
-        restart_with_an_empty_cache(lab_farm.worker)
-        assert parent.refresh().state == "suspended"  # An open stream does not wake it; its input does.
-        assert ask(counter, 2)[0] == 42
+        before.log_size = len(worker.output())
+        worker.shell(f"pid=$(pgrep -P 1 -x python3); kill -STOP $pid; rm -r {worker.host_root}/cache; kill -KILL $pid")
+        eventually(lambda: "worker ready" in worker.output()[before.log_size :], within_s=600)
+        yield before
 
+
+def test_a_worker_with_an_empty_cache_adopts_its_sandboxes_and_restores_from_s3(lab_farm, s3, emptied):
+    emptied.running.pause()
+
+    assert emptied.running.run("pgrep -c sleep").stdout == "1\n"
+    assert "fetching snapshots/" in lab_farm.worker.output()[emptied.log_size :]
+    assert "building" not in lab_farm.worker.output()[emptied.log_size :]
+    assert snapshot_manifest(s3) == emptied.manifest
+    with lab_farm.client.create() as restored:
+        assert "192.0.2.2/30" in restored.run("ip -brief address show eth0 up").stdout
+
+
+def test_a_process_carries_on_after_a_suspension_on_an_empty_cache_and_in_each_fork(emptied):
+    parent, counters = emptied.suspended, [emptied.counter]
+    assert parent.refresh().state == "suspended"  # An open stream does not wake it; its input does.
+    assert ask(emptied.counter, 2)[0] == 42
+
+    with ExitStack() as cleanup:
         forks = [cleanup.enter_context(fork) for fork in parent.fork(3)]
-        counters = [counter]
         for fork in forks:
             (process,) = fork.processes()
             counters.append(cleanup.enter_context(fork.attach(process.session_id, stdout_offset=process.stdout_size)))
@@ -149,24 +164,8 @@ def test_a_paused_microvm_stands_still_and_can_be_saved_more_than_once(lab_farm)
         assert ask(counter, 1)[0] == 8
 
 
-@pytest.mark.full
-def test_a_worker_with_an_empty_cache_adopts_its_sandboxes_and_restores_from_s3(lab_farm, s3):
-    worker, manifest = lab_farm.worker, snapshot_manifest(s3)
-    with lab_farm.client.create(lifetime=900) as survivor:
-        survivor.run("sleep 900 &")
-        earlier = restart_with_an_empty_cache(worker)
-        survivor.pause()
-
-        assert survivor.run("pgrep -c sleep").stdout == "1\n"
-    assert "fetching snapshots/" in worker.output()[earlier:]
-    assert "building" not in worker.output()[earlier:]
-    assert snapshot_manifest(s3) == manifest
-    with lab_farm.client.create() as restored:
-        assert "192.0.2.2/30" in restored.run("ip -brief address show eth0 up").stdout
-
-
-def test_microvms_give_the_recorded_verdicts(lab_farm):
-    """Follows the test above, so these machines come from the snapshot that was pulled."""
+def test_microvms_give_the_recorded_verdicts(lab_farm, emptied):
+    """These machines come from the snapshot that was pulled."""
     samples = recorded_samples()
     chosen = [*[sample for sample in samples if sample.passed][:4], next(s for s in samples if not s.passed)]
 
