@@ -83,14 +83,14 @@ class Agent:
                 return connection.hand_to(files.Download(connection, *self._locate(request)))
             case "write_file":
                 return connection.hand_to(files.Upload(connection, *self._locate(request), request.get("mode")))
-            case "list_directory" if request.get("depth", 1) == 1:
+            case "list_directory" if request.get("depth", 1) == 1 and files.is_small(*self._locate(request)):
                 reply = files.list_directory(*self._locate(request), request["after"], request["limit"])
             case "stat":
                 reply = files.describe(*self._locate(request), request["follow_symlinks"])
             case "make_directory":
                 reply = files.make_directory(*self._locate(request), request["mode"], request["exist_ok"])
             case "list_directory" | "move" | "remove" | "read_archive" | "write_archive" | "watch":
-                return errands.start(connection, *self._locate(request), request)
+                return errands.start(self._machine, connection, *self._locate(request), request)
             case "list_commands":
                 reply = {"commands": [command.describe() for command in self._commands.running()]}
             case "open_tunnel":

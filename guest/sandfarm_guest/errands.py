@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from sandfarm_guest import files, protocol
 from sandfarm_guest.errors import Refusal
-from sandfarm_guest.machine import write_file
+from sandfarm_guest.machine import Machine, write_file
 from sandfarm_guest.protocol import FILE, MAX_CHUNK_BYTES, Chunk
 
 TYPE_CHECKING = False
@@ -63,8 +63,9 @@ class Host:
         return frame
 
 
-def start(connection: Connection, account: Account, path: str, request: Message) -> None:
+def start(machine: Machine, connection: Connection, account: Account, path: str, request: Message) -> None:
     try:
+        cgroup = machine.make_cgroup("errands")
         pid = os.fork()
     except OSError as error:
         raise Refusal("sandbox_exhausted", f"cannot start a process: {error.strerror}") from None
@@ -73,6 +74,7 @@ def start(connection: Connection, account: Account, path: str, request: Message)
     try:
         host = Host(connection.inherit())
         _leave_the_agent(host.fileno())
+        write_file(f"{cgroup}/{machine.cgroup_entry}", "0")
         with suppress(HostLeft):
             _answer(host, account, path, request)
             while True:  # The host closes first.
@@ -110,7 +112,7 @@ def _run(host: Host, account: Account, path: str, request: Message) -> Message:
     """Returns the last message. What is imported here would slow the start of every sandbox."""
     kind = request["type"]
     if kind == "list_directory":
-        page = files.list_directory(account, path, request["after"], request["limit"], request["depth"])
+        page = files.list_directory(account, path, request["after"], request["limit"], request.get("depth", 1))
         return {"type": "ok", **page}
     if kind == "watch":
         from sandfarm_guest import watching

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import stat
 from contextlib import suppress
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from sandfarm_guest.protocol import Message
 
 DRAFT_PREFIX = ".sandfarm-"
+_SMALL_FOLDER = 1000
 _MAX_PAGE_CHARACTERS = MAX_MESSAGE_BYTES // 16  # JSON takes up to 12 bytes for one.
 _TYPE_NAMES = {stat.S_IFREG: "file", stat.S_IFDIR: "directory", stat.S_IFLNK: "symlink"}
 
@@ -97,6 +99,15 @@ def walk(folder: str, depth: int, after: list[bytes], *, strict: bool = False) -
         if depth > 1 and stat.S_ISDIR(status.st_mode):
             with suppress(FileNotFoundError if strict else OSError):
                 yield from walk(path, depth - 1, after[1:] if name == resume_at else [], strict=strict)
+
+
+def is_small(account: Account, folder: str) -> bool:
+    """Whether listing it is too quick to hold up the agent's other work."""
+    try:
+        with account, os.scandir(folder) as entries:
+            return next(itertools.islice(entries, _SMALL_FOLDER, None), None) is None
+    except OSError:
+        return True  # The listing fails as quickly.
 
 
 def list_directory(account: Account, path: str, after: str, limit: int, depth: int = 1) -> Message:

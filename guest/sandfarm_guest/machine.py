@@ -14,6 +14,7 @@ _RNDADDENTROPY = 0x40085203
 _RNDRESEEDCRNG = 0x5207
 # Kept from commands, so that the agent's pages stay in memory while a command runs out of it.
 _AGENT_RESERVE_BYTES = 16 << 20
+_FREEZE_S = 5
 
 
 def write_file(path: str, text: str) -> None:
@@ -43,6 +44,18 @@ class Machine:
 
     def set_frozen(self, frozen: bool) -> None:
         write_file(f"{self.commands_cgroup}/cgroup.freeze", str(int(frozen)))
+        deadline = time.monotonic() + _FREEZE_S
+        while frozen and time.monotonic() < deadline:  # A write that is under way ends first.
+            if read_counter(f"{self.commands_cgroup}/cgroup.events", "frozen"):
+                return
+            time.sleep(0.002)
+
+    def make_cgroup(self, name: str) -> str:
+        """Its members are frozen with the commands, and share their limits."""
+        cgroup = f"{self.commands_cgroup}/{name}"
+        os.makedirs(cgroup, exist_ok=True)
+        write_file(f"{cgroup}/cgroup.type", "threaded")
+        return cgroup
 
     def set_clock(self, unix_time: float) -> None:
         """A container shares its host's clock."""

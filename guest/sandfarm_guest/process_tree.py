@@ -28,9 +28,8 @@ class ProcessTree:
     def __init__(self, loop: Loop, machine: Machine, name: str, program: Program, stdio: list[int]) -> None:
         self._loop = loop
         self._cgroup = f"{machine.commands_cgroup}/{name}"
-        os.makedirs(self._cgroup, exist_ok=True)
         try:
-            write_file(f"{self._cgroup}/cgroup.type", "threaded")
+            machine.make_cgroup(name)
             self.pid = os.fork()
         except OSError:
             self.remove_if_empty()

@@ -337,3 +337,16 @@ def test_a_watch_sleeps_with_its_sandbox_and_says_that_it_may_have_missed_change
         assert next(changes).type == "overflow"
         sandbox.files.mkdir("w/after")
         assert next(changes) == FileChange("created", "after", is_directory=True)
+
+
+def test_edits_to_the_network_files_outlast_a_start_from_the_disk(sandbox):
+    sandbox.run("echo 127.0.0.9 mine >> /etc/hosts; rm /etc/hostname; mkdir /etc/hostname", user="root")
+
+    sandbox.suspend(memory=False)
+
+    assert sandbox.run("tail -n 1 /etc/hosts; test -d /etc/hostname && hostname").stdout == "127.0.0.9 mine\nsandbox\n"
+
+
+def test_slow_file_work_is_frozen_with_the_commands(sandbox):
+    with sandbox.files.watch():
+        assert "/commands/errands" in sandbox.run("cat /proc/$(pgrep -n -P 1 ld.so)/cgroup").stdout

@@ -149,3 +149,12 @@ def test_a_key_wakes_a_sleeping_terminal(farm, sandbox):
         shell.write("echo $word $(stty size); exit\n")
 
         assert "kept 30 100" in shell.wait().stdout
+
+
+def test_a_new_token_does_not_wake_the_sandbox(container_farm, box):
+    with box.start("sleep 600") as command:
+        box.pause()
+
+        reply = container_farm.http.post(f"/v1/sandboxes/{box.id}/commands/{command.session_id}/token")
+
+        assert (reply.status_code, box.refresh().state) == (201, "paused")

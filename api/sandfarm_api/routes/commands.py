@@ -133,7 +133,7 @@ def start_command(call: Call, sandbox_id: str) -> dict[str, Any]:
 @routes.add("POST", "/sandboxes/<sandbox_id>/commands/<session_id>/token", reply=SessionSchema(), statuses=(201,))
 def renew_session_token(call: Call, sandbox_id: str, session_id: str) -> dict[str, Any]:
     """Get a new token, to attach to a command again"""
-    call.farm.running_sandbox(call.project, sandbox_id)
+    call.farm.live_sandbox(call.project, sandbox_id)  # A follower that reconnects must not wake it.
     return _session(call, sandbox_id, check_session_id(session_id))
 
 
