@@ -4,6 +4,9 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
+from sandfarm_cli.lab.firecracker import firecracker_folder
+from sandfarm_core.settings import Settings
+from sandfarm_workers.templates.cache import Cache
 from tests.support.fleet import Fleet
 from tests.support.internet import Internet
 
@@ -35,7 +38,9 @@ def isolated_containers(shared_internet, workspace, folder_store):
 @pytest.fixture(scope="package")
 def isolated_lab(shared_internet, workspace, prebuilt):
     objects = prebuilt(for_lab=True)
-    with isolated_farm(shared_internet, workspace("egress-lab"), objects, "lab", host_timeout_s=300) as fleet:
+    firecracker = firecracker_folder(Settings(), Cache(workspace("firecracker") / "cache"))  # while there is a way out
+    settings = {"firecracker_dir": firecracker, "host_timeout_s": 300, "pool_size": 0}
+    with isolated_farm(shared_internet, workspace("egress-lab"), objects, "lab", **settings) as fleet:
         yield fleet
 
 
