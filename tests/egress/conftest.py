@@ -6,6 +6,7 @@ import pytest
 
 from sandfarm_cli.lab.firecracker import firecracker_folder
 from sandfarm_core.settings import Settings
+from sandfarm_workers.machines import HostFolder
 from sandfarm_workers.templates.cache import Cache
 from tests.support.fleet import Fleet
 from tests.support.internet import Internet
@@ -37,10 +38,10 @@ def isolated_containers(shared_internet, workspace, folder_store):
 
 @pytest.fixture(scope="package")
 def isolated_lab(shared_internet, workspace, prebuilt):
-    objects = prebuilt(for_lab=True)
-    firecracker = firecracker_folder(Settings(), Cache(workspace("firecracker") / "cache"))  # while there is a way out
-    settings = {"firecracker_dir": firecracker, "host_timeout_s": 300, "pool_size": 0}
-    with isolated_farm(shared_internet, workspace("egress-lab"), objects, "lab", **settings) as fleet:
+    objects, folder = prebuilt(for_lab=True), workspace("egress-lab")
+    # The worker will have no way out, so its cache gets Firecracker now.
+    firecracker_folder(Settings(), Cache(HostFolder(Settings(state_dir=str(folder / "host"))).cache))
+    with isolated_farm(shared_internet, folder, objects, "lab", host_timeout_s=300, pool_size=0) as fleet:
         yield fleet
 
 
