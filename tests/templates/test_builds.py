@@ -111,6 +111,7 @@ def test_the_log_streams_and_a_cancel_leaves_nothing(client, builders, busybox):
     events.close()
 
 
+@pytest.mark.full
 def test_a_flood_of_output_is_cut_but_its_end_is_kept(client, busybox):
     dockerfile = f"FROM {busybox}\nRUN yes $(printf %01000d 0) | head -n 8000; echo last"
 
@@ -126,9 +127,11 @@ def test_sandboxes_begin_with_the_server_up(client, busybox):
     start, ready = "sleep .3; echo $WORD > index.html; exec httpd -f -p 8000", "wget -qO- 127.0.0.1:8000"
     dockerfile = f"FROM {busybox}\nENV WORD=up\nUSER 7:8\nWORKDIR /site"
 
-    client.templates.build("site", dockerfile=dockerfile, start=start, ready=ready, memory_mib=300)
-    client.templates.build("child", from_template="site")
+    site = client.templates.build("site", dockerfile=dockerfile, start=start, ready=ready, memory_mib=300)
+    other = client.templates.build("other", dockerfile=dockerfile, ready="true")
 
+    assert client.templates.build("child", from_template="site").release == site.release != other.release
+    assert other.steps_run == 0
     with client.create("child") as sandbox:
         assert sandbox.run(f"{ready}; stat -c %u:%g index.html").stdout == "up\n7:8\n"
         assert sandbox.info.memory_mib == 512
@@ -156,6 +159,7 @@ def test_a_template_that_cannot_start_is_not_named(client, busybox, options, mes
     assert "broken" not in [template.name for template in client.templates.list()]
 
 
+@pytest.mark.full
 def test_a_template_builds_on_base(client):
     dockerfile = "FROM base\nRUN echo 'print(6 * 7)' > answer.py && sudo mkdir /opt/mine"
 

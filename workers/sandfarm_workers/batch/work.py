@@ -5,7 +5,7 @@ from functools import partial
 
 import structlog
 
-from sandfarm_core.errors import cause_of
+from sandfarm_core.errors import HostError, cause_of
 from sandfarm_core.objects import ObjectStore
 from sandfarm_core.records import Task
 from sandfarm_core.settings import Settings
@@ -58,7 +58,10 @@ class BatchWork:
         running = set(self._leases.held())
         for tenant_id, epoch in self._tenancy.placements():
             if tenant_id in running:
-                self._tenancy.remove(tenant_id, epoch)
+                try:
+                    self._tenancy.remove(tenant_id, epoch)
+                except (HostError, OSError):  # One that will not go must not keep the others running.
+                    log.exception("a machine could not be removed", task_id=tenant_id)
 
     def _attempt(self, task: Task) -> None:
         attempt = Attempt(task, self._store, self._objects, self._cache, self._tenancy, lambda: self._is_stopping)
@@ -69,4 +72,7 @@ class BatchWork:
             if self._store.tasks.retry(task, cause, is_handed_back=self._is_stopping) and not self._is_stopping:
                 log.exception("an attempt failed")
         else:
-            self._store.tasks.finish(task, outcome.result, outcome.failure, outcome.verdicts)
+            if self._is_stopping:  # Its network was cut just before its end, which may be why it ended as it did.
+                self._store.tasks.retry(task, "its worker stopped", is_handed_back=True)
+            else:
+                self._store.tasks.finish(task, outcome.result, outcome.failure, outcome.verdicts)

@@ -1,6 +1,6 @@
 """One attempt at a build: get what it starts from, run the steps that are not cached, and try the result.
 
-Names in the build cache, each of one project:
+Names in the build cache, of which P is the project:
 
     image P REFERENCE  the release that a pull gave, with the image's settings
     step P HASH        the changes that a step made; HASH covers the step and the layer or release below it
@@ -33,7 +33,7 @@ from sandfarm_workers.templates.build_sandbox import BuildSandbox, CommandFailed
 from sandfarm_workers.templates.jail import JailedFailure
 from sandfarm_workers.templates.pulling import ImageConfig, Pulled, PullFailed, pull
 from sandfarm_workers.templates.releases import LAYER, Releases, content_of, key_of
-from sandfarm_workers.templates.startup import StartupFailed, require_start_to_last
+from sandfarm_workers.templates.startup import StartupFailed, StartupPlan, require_start_to_last
 
 _START_MUST_LAST_S = 1.0
 
@@ -98,10 +98,11 @@ class _Build:
         template = replace(
             template,
             name=task.template.name,
-            release=self._release_after(base.release, steps),
             startup=order.startup or base.startup,
             network=order.network or base.network,
         )
+        variant = digest_of(StartupPlan.of(template)) if template.startup else ""
+        template = replace(template, release=self._release_after(base.release, steps, variant))
         self._try_out(template)
         self._log.say(f"{template.name} is ready, as release {template.release}")
         tag = Tag(
@@ -139,15 +140,23 @@ class _Build:
             release = self._releases.make(folder, pulled.layers, has_whiteouts=True, workdir=workdir)
         return replace(release, detail=msgspec.json.encode(pulled.config).decode())
 
-    def _release_after(self, base: str, steps: list[PlannedStep]) -> str:
+    def _release_after(self, base: str, steps: list[PlannedStep], variant: str) -> str:
         actions = [step.action for step in steps if step.action]
         name = f"result {self._project} {digest_of([content_of(base), actions])}"
-        cached = None if any(map(self._must_run, steps)) else self._stored.find(name)
-        if cached or not actions:
+        result = None if any(map(self._must_run, steps)) else self._stored.find(name)
+        if actions and not result:
+            result = self._run_steps(base, steps, variant)
+        else:
             for step in steps:
                 self._begin(step, steps, is_cached=True)
             self._log.step = 0
-            return key_of(cached) if cached else base
+            if variant:
+                result = self._releases.variant_of(key_of(result) if result else base, variant)
+        if result and actions:
+            self._stored.name(name, result, replace=True)
+        return key_of(result) if result else base
+
+    def _run_steps(self, base: str, steps: list[PlannedStep], variant: str) -> Cached:
         with self._artifacts.cache.scratch() as scratch:
             (folder := scratch / "layers").mkdir()
             self._log.announce("starting a sandbox for the steps")
@@ -159,8 +168,7 @@ class _Build:
                 with _failing_as("export_failed", "reading the sandbox's files"):
                     sandbox.export("export_all", folder / LAYER)
             with _failing_as("export_failed", "making the release"):
-                release = self._releases.make(folder, [LAYER], has_whiteouts=False)
-        return key_of(self._stored.name(name, release, replace=True))
+                return self._releases.make(folder, [LAYER], has_whiteouts=False, variant=variant)
 
     def _must_run(self, step: PlannedStep) -> bool:
         return step.action is not None and (step.is_forced or self._order.no_cache)

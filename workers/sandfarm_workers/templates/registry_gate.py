@@ -14,6 +14,7 @@ from ipaddress import ip_address
 from urllib.parse import urlsplit
 
 from sandfarm_core.addresses import is_public, unwrapped
+from sandfarm_core.errors import SetupError
 from sandfarm_workers.network.proxy.control import Surroundings
 
 Endpoint = tuple[str, int]
@@ -31,7 +32,9 @@ class Refused(OSError):
 def endpoints_of(registry: str) -> list[Endpoint]:
     """Raises ValueError for what is not HOST[:PORT]."""
     parts = urlsplit(f"//{registry}")
-    return [(parts.hostname or "", port) for port in ([parts.port] if parts.port else [443, 80])]
+    if not parts.hostname or parts.netloc != registry:
+        raise ValueError("one has a scheme or a path, or no host")
+    return [(parts.hostname, port) for port in ([parts.port] if parts.port else [443, 80])]
 
 
 def is_open_to_pulls(address: str, port: int, surroundings: Surroundings) -> bool:
@@ -46,7 +49,10 @@ def is_open_to_pulls(address: str, port: int, surroundings: Surroundings) -> boo
 class RegistryGate(ExitStack):
     def __init__(self, private_registries: Sequence[str], surroundings: Surroundings, max_bytes: int) -> None:
         super().__init__()
-        self._private = [endpoint for registry in private_registries for endpoint in endpoints_of(registry)]
+        try:
+            self._private = [endpoint for registry in private_registries for endpoint in endpoints_of(registry)]
+        except ValueError as error:
+            raise SetupError(f"SANDFARM_PRIVATE_REGISTRIES must list HOST:PORT: {error}") from None
         self._surroundings = surroundings
         self._bytes_left = max_bytes
         self._slots = threading.Semaphore(_MAX_CONNECTIONS)

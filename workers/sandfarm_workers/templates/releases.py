@@ -25,8 +25,12 @@ def key_of(cached: Cached) -> str:
 
 
 def content_of(release: str) -> str:
-    """The same for a release and for one with the same files that was stored after it had been removed."""
+    """The same for all releases with the same files."""
     return release.partition("-")[0]
+
+
+def _name(digest: str, variant: str) -> str:
+    return f"release {digest} {variant}"
 
 
 class Releases:
@@ -39,7 +43,9 @@ class Releases:
         self._check = check
         self.max_bytes = settings.cache_budget_mib << 20
 
-    def make(self, folder: Path, layers: list[str], *, has_whiteouts: bool, workdir: str = "/") -> Cached:
+    def make(
+        self, folder: Path, layers: list[str], *, has_whiteouts: bool, workdir: str = "/", variant: str = ""
+    ) -> Cached:
         """Convert tars in `folder`. Raises JailedFailure if they are not sound."""
         conversion = Conversion(
             layers=[f"/layers/{name}" for name in layers],
@@ -59,9 +65,21 @@ class Releases:
             os.chown(image, 0, 0)
             with image.open("rb") as file:
                 digest = hashlib.file_digest(file, "sha256").hexdigest()[:40]
-            name = f"release {digest}"
-            # The random part keeps it apart from an earlier copy whose removal may be under way.
-            cached = self._stored.find(name) or self._publish(BUILT_RELEASES, f"{digest}-{secrets.token_hex(4)}", image)
+            return self._store_once(digest, variant, image)
+
+    def variant_of(self, release: str, variant: str) -> Cached:
+        """Memory snapshots go with their release. With a release for each start-up, those of an old one can go."""
+        digest = content_of(release).partition("/")[2]
+        if cached := self._stored.find(_name(digest, variant)):
+            return cached
+        with self._artifacts.cache.scratch() as scratch:
+            os.link(self._artifacts.get(release).folder / debian.IMAGE, scratch / debian.IMAGE)
+            return self._store_once(digest, variant, scratch / debian.IMAGE)
+
+    def _store_once(self, digest: str, variant: str, image: Path) -> Cached:
+        name = _name(digest, variant)
+        # The random part keeps it apart from an earlier copy whose removal may be under way.
+        cached = self._stored.find(name) or self._publish(BUILT_RELEASES, f"{digest}-{secrets.token_hex(4)}", image)
         return self._stored.name(name, cached, replace=False)
 
     def store_layer(self, tar: Path) -> Cached:
