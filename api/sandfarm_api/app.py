@@ -24,6 +24,7 @@ from sandfarm_api.routes import (
     network,
     operations,
     ports,
+    projects,
     run_code,
     sandboxes,
     secrets,
@@ -39,7 +40,7 @@ ENDPOINTS = [
     endpoint
     for module in (
         *(sandboxes, lifecycle, snapshots, commands, files, ports, metrics, network, secrets, templates),
-        *(operations, jobs, evaluations, events, fleet, keys, run_code),
+        *(operations, jobs, evaluations, events, fleet, projects, keys, run_code),
     )
     for endpoint in module.routes
 ]

@@ -9,6 +9,7 @@ from marshmallow import Schema
 from redis import RedisError
 
 from sandfarm_api import inputs
+from sandfarm_api.access import require_right
 from sandfarm_api.farm import Farm, current_farm
 from sandfarm_core.errors import RequestError
 from sandfarm_core.records import ApiKey
@@ -58,6 +59,12 @@ class Endpoint:
     for_operators: bool = False
     is_for_trainers: bool = False  # They can only put a key into the URL, and retry nothing but 504.
 
+    @property
+    def is_rate_limited(self) -> bool:
+        """What frees resources is never refused, nor what an operator needs to lift a limit."""
+        frees = self.method == "DELETE" or self.path.endswith("/cancel")
+        return not (frees or self.for_operators or self.is_for_trainers)
+
     def serve(self, **path_parts: str) -> Response:
         farm = current_farm()
         key, secret = self._authenticate(farm)
@@ -76,16 +83,16 @@ class Endpoint:
         secret = inputs.bearer_token() or (basic and (basic.password or basic.username))
         if not secret:
             raise RequestError("unauthorized", "send an API key as `Authorization: Bearer KEY`")
+        keys = farm.store.api_keys
         try:
-            key = farm.store.api_keys.find(secret)
+            key = keys.admit(secret) if self.is_rate_limited else keys.find(secret)
         except RedisError:
             if self.is_for_trainers:
                 raise RequestError("busy", "the farm's Redis is unreachable; try again") from None
             raise
         if key is None:
             raise RequestError("unauthorized", "this farm does not know the API key")
-        if self.for_operators and key.role != "operator":
-            raise RequestError("forbidden", "this needs an operator key")
+        require_right(key, self.method, self.path, for_operators=self.for_operators)
         return key, secret
 
 

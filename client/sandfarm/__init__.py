@@ -26,6 +26,7 @@ from sandfarm.metrics import Usage
 from sandfarm.models import CommandResult, Event, FileEntry, Operation, Output, Phase, Process, SandboxInfo, Snapshot
 from sandfarm.network_calls import NetworkEntry, NetworkPolicy, Secret
 from sandfarm.port_calls import Port, PortAccess
+from sandfarm.project_calls import ApiKey, IssuedKey, Project
 from sandfarm.sandbox import Sandbox
 from sandfarm.template_models import Build, BuildFailed, BuildLine, TemplateInfo
 
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from sandfarm.aio import AsyncClient, AsyncCommand, AsyncSandbox
 
 __all__ = [
+    "ApiKey",
     "Artifact",
     "Artifacts",
     "AsyncClient",
@@ -51,6 +53,7 @@ __all__ = [
     "FileChange",
     "FileEntry",
     "InvalidRequest",
+    "IssuedKey",
     "Job",
     "JobFile",
     "JobResult",
@@ -65,6 +68,7 @@ __all__ = [
     "PortAccess",
     "ProblemSet",
     "Process",
+    "Project",
     "QuotaExceeded",
     "SampleResult",
     "Sandbox",

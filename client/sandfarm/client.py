@@ -12,6 +12,7 @@ from sandfarm.evaluation_models import EvaluationOptions, ProblemSet, SampleResu
 from sandfarm.evaluations import Evaluations
 from sandfarm.jobs import Jobs
 from sandfarm.models import Event, Operation, OperationFilters, SandboxFilters, SandboxOptions
+from sandfarm.projects import Keys, Projects
 from sandfarm.sandbox import Sandbox
 from sandfarm.secrets import Secrets
 from sandfarm.snapshots import Snapshots
@@ -34,6 +35,8 @@ class Client:
         self.operations = Operations(self._transport)
         self.snapshots = Snapshots(self._transport)
         self.jobs = Jobs(self._transport)
+        self.projects = Projects(self._transport)
+        self.keys = Keys(self._transport)
         self.secrets = Secrets(self._transport)
         self.templates = Templates(self._transport)
         self.evaluations = Evaluations(self._transport)
@@ -88,7 +91,7 @@ class Client:
         return self._transport.events(EventReader(after=after))
 
     def request(self, method: str, path: str, json: Any = None) -> Any:
-        """Call any JSON route, such as the operators' `/v1/hosts` and `/v1/keys`."""
+        """Call any JSON route, such as the operators' `/v1/hosts`."""
         return self._transport.send(calls.any_route(method, path, json))
 
 

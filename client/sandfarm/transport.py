@@ -5,6 +5,7 @@ import random
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from email.utils import parsedate_to_datetime
 from typing import Any, TypeVar
 
 import httpx
@@ -33,10 +34,38 @@ class Backoff:
     def pause_after(self, error: SandfarmError) -> float:
         """Return how long to sleep, or raise the error."""
         self._give_up_at = self._give_up_at or time.monotonic() + self._patience_s
-        if not error.retryable or time.monotonic() >= self._give_up_at:
+        was_waited_for = "retry_after" in error.details  # by `Throttle`
+        if was_waited_for or not error.retryable or time.monotonic() >= self._give_up_at:
             raise error
         self._pause_s = min(2 * self._pause_s, 1.0)
         return self._pause_s * random.uniform(0.5, 1)
+
+
+class Throttle:
+    """Waits as long as a 429's `Retry-After` says. Such a call has done nothing, so any call may be repeated."""
+
+    def __init__(self, call: Call[Any], patience_s: float) -> None:
+        can_be_sent_again = call.repeatable or isinstance(call.content, bytes | str | None)
+        self._give_up_at = time.monotonic() + (patience_s if can_be_sent_again else 0)
+
+    def pause_after(self, refusal: httpx.Response) -> float:
+        """Return how long to sleep, or raise the error of a reply that has been read."""
+        error, pause_s = error_of(refusal.status_code, refusal.content), _retry_after_s(refusal)
+        if refusal.status_code != 429 or pause_s is None:
+            raise error
+        if time.monotonic() + pause_s >= self._give_up_at:
+            error.details["retry_after"] = pause_s
+            raise error
+        return pause_s + random.uniform(0.05, 0.5)  # so that those refused together do not return together
+
+
+def _retry_after_s(response: httpx.Response) -> float | None:
+    """The farm sends seconds. A proxy before it may send a date."""
+    text = response.headers.get("Retry-After", "")
+    try:
+        return float(text) if text.isdigit() else max(0, parsedate_to_datetime(text).timestamp() - time.time())
+    except (ValueError, OverflowError):
+        return None
 
 
 def http_options(connection: Connection) -> dict[str, Any]:
@@ -117,9 +146,13 @@ class Transport:
 
     @contextmanager
     def open(self, call: Call[Any]) -> Iterator[httpx.Response]:
-        """Make one attempt, and leave the body to be read."""
-        request = build_request(self._http, call)
-        with translating_errors(self.connection), closing(self._http.send(request, stream=True)) as response:
-            if not response.is_success:
-                raise error_of(response.status_code, response.read())
-            yield response
+        """Make one attempt that is not throttled, and leave the body to be read."""
+        throttle = Throttle(call, self.retry_for)
+        while True:
+            request = build_request(self._http, call)
+            with translating_errors(self.connection), closing(self._http.send(request, stream=True)) as response:
+                if response.is_success:
+                    yield response
+                    return
+                response.read()
+            time.sleep(throttle.pause_after(response))

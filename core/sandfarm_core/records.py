@@ -10,7 +10,7 @@ from sandfarm_core.states import EndReason, Isolation, OperationKind, OperationS
 # The format of every record. Add fields with defaults; anything else needs a new version and a migration.
 RECORD_VERSION = 1
 Version = Literal[1]
-Role = Literal["operator", "member"]
+Role = Literal["operator", "member", "read-only"]
 IdleAction = Literal["pause", "suspend"]
 BASE_TEMPLATE, POLYGLOT_TEMPLATE = "base", "polyglot"
 

@@ -3,14 +3,17 @@
 import json
 import re
 import socket
+from contextlib import closing
 
 import pytest
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
+from sandfarm_api.access import READ_ONLY_PATHS
 from sandfarm_api.app import ENDPOINTS
 from sandfarm_core.guest_link import read_line
 from sandfarm_core.tokens import Signer, generate_key_pair
+from tests.support.ports import host_of, visit
 
 BODIES = {
     "extend_sandbox": {"lifetime": 1},
@@ -21,14 +24,24 @@ BODIES = {
 }
 
 
-def call(http, endpoint, sandbox_id="sb0", operation_id="op0"):
+def call(http, endpoint, *ids):
+    return http.send(request_for(http, endpoint, *ids))
+
+
+def status_of(http, endpoint, *ids):
+    """Without reading the body, which may never end."""
+    with closing(http.send(request_for(http, endpoint, *ids), stream=True)) as reply:
+        return reply.status_code
+
+
+def request_for(http, endpoint, sandbox_id="sb0", operation_id="op0"):
     path = endpoint.path
     for name, value in {"sandbox_id": sandbox_id, "operation_id": operation_id, "session_id": "cmd" + "0" * 20}.items():
         path = path.replace(f"<{name}>", value)
     path = re.sub(r"<\w+>", "none", path)
     query = {"path": "/etc/hostname"} if "/files" in path else {}
     query |= {"destination": "x"} if endpoint.view.__name__ == "move_file" else {}
-    return http.request(endpoint.method, path, params=query, json=BODIES.get(endpoint.view.__name__))
+    return http.build_request(endpoint.method, path, params=query, json=BODIES.get(endpoint.view.__name__))
 
 
 def test_every_route_needs_a_known_key(container_farm):
@@ -54,10 +67,53 @@ def test_another_projects_ids_look_like_missing_ones_on_every_route(http, box):
     assert box.refresh().state == "running"
 
 
-def test_hosts_and_keys_are_for_operators(http):
-    guarded = [endpoint for endpoint in ENDPOINTS if endpoint.path.startswith(("/v1/hosts", "/v1/keys"))]
+def test_hosts_keys_and_quotas_are_for_operators(http):
+    prefixes = ("/v1/hosts", "/v1/keys", "/v1/projects", "/v1/quotas")
+    statuses = {e.view.__name__: call(http, e).status_code for e in ENDPOINTS if e.path.startswith(prefixes)}
 
-    assert [call(http, endpoint).status_code for endpoint in guarded] == [403] * 4
+    assert (statuses.pop("get_current_key"), statuses.pop("get_project")) == (200, 404)
+    assert len(statuses) >= 10
+    assert set(statuses.values()) == {403}
+
+
+@pytest.fixture
+def reader_key(container_farm, client):
+    return container_farm.client.keys.create(client.keys.current().project, "read-only").key
+
+
+def test_a_read_only_key_changes_nothing_and_wakes_nothing_on_any_route(container_farm, client, mine, reader_key):
+    mine.pause()
+    project = client.keys.current().project
+    changes = container_farm.store.events.latest_seq(project)
+    inside = ("/files", "/commands", "/processes", "/ports", "/output", "/artifact", "/results")
+
+    with container_farm.http_for(reader_key) as reader:
+        allowed = [e for e in ENDPOINTS if status_of(reader, e, mine.id, mine.info.operation_id) != 403]
+        assert reader.get(f"/v1/sandboxes/{mine.id}").json()["state"] == "paused"
+        assert reader.head(f"/v1/sandboxes/{mine.id}/files", params={"path": "/etc/hostname"}).status_code == 403
+
+    assert {endpoint.method for endpoint in allowed} == {"GET"}
+    assert {endpoint.path for endpoint in allowed} == READ_ONLY_PATHS & {endpoint.path for endpoint in ENDPOINTS}
+    assert [endpoint.path for endpoint in allowed if any(part in endpoint.path for part in inside)] == []
+    assert container_farm.store.events.latest_seq(project) == changes
+
+
+def test_a_read_only_key_opens_no_port_and_no_stream(container_farm, http, mine, key, reader_key):
+    farm, session = container_farm, http.post(f"/v1/sandboxes/{mine.id}/commands", json={"command": "true"}).json()
+    mine.pause()
+    host, bearer = host_of(farm, mine), {"Authorization": f"Bearer {reader_key}"}
+    by_header = {"Sandfarm-Sandbox": mine.id, "Sandfarm-Port": "8000"}
+
+    assert visit(farm, host, headers=bearer).status_code == 403
+    assert visit(farm, host, headers={"X-API-Key": reader_key}).status_code == 403
+    assert visit(farm, host, auth=("", reader_key)).status_code == 403
+    assert visit(farm, farm.url[7:], "/v1/sandboxes", headers=bearer | by_header).status_code == 403
+    for url, status in ((f"ws{farm.url[4:]}/v1/sandboxes/{mine.id}/ports/8000/tcp", 403), (session["url"], 401)):
+        with pytest.raises(InvalidStatus) as refusal:
+            connect(url, additional_headers=bearer, proxy=None)
+        assert refusal.value.response.status_code == status
+    assert mine.refresh().state == "paused"
+    assert visit(farm, host, headers={"Authorization": f"Bearer {key}"}).json()["code"] == "port_closed"
 
 
 def test_keys_are_stored_hashed_and_can_be_revoked(container_farm):

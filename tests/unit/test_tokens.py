@@ -2,7 +2,7 @@ import jwt
 import pytest
 
 from sandfarm_core import tokens
-from sandfarm_core.errors import RequestError
+from sandfarm_core.errors import RequestError, SetupError
 from sandfarm_core.tokens import Signer, TicketChecker, generate_key_pair
 
 SIGNING_KEY, PUBLIC_KEY = generate_key_pair()
@@ -36,3 +36,18 @@ def test_a_session_token_expires(monkeypatch):
 
     with pytest.raises(RequestError, match="expired"):
         signer.project_of_session(signer.session_token("mine", "sb1", "cmd1"), "sb1", "cmd1")
+
+
+def test_every_listed_public_key_is_accepted_and_an_api_needs_its_own_among_them():
+    new_signing_key, new_public_key = generate_key_pair()
+    both = f"{PUBLIC_KEY}, {new_public_key}"
+    old, new = Signer(SIGNING_KEY, both), Signer(new_signing_key, both)
+
+    for maker, reader in ((old, new), (new, old)):
+        token = maker.session_token("mine", "sb1", "cmd1")
+        assert reader.project_of_session(token, "sb1", "cmd1") == "mine"
+        assert reader.has_signed(token)
+        assert TicketChecker(both, "here").placement(maker.ticket("here", "sb1", 1)) == ("sb1", 1)
+    assert not Signer(new_signing_key, new_public_key).has_signed(old.ticket("here", "sb1", 1))
+    with pytest.raises(SetupError, match="hosts would refuse"):
+        Signer(new_signing_key, PUBLIC_KEY)

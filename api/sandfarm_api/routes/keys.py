@@ -4,20 +4,23 @@ from marshmallow import Schema, fields, validate
 from msgspec.structs import asdict
 
 from sandfarm_api.endpoints import Call, Routes
-from sandfarm_api.fields import Timestamp, matching
+from sandfarm_api.fields import Timestamp
+from sandfarm_api.routes.projects import project_name
 from sandfarm_api.schemas import page_of
 from sandfarm_core.errors import invalid
-from sandfarm_core.records import Role
+from sandfarm_core.records import ApiKey, Role
 from sandfarm_core.store.catalog import generate_api_key
 
 routes = Routes()
 
 
 class NewKeySchema(Schema):
-    project = fields.String(
-        required=True, validate=matching("[a-z0-9][a-z0-9-]{0,62}", "up to 63 lowercase letters, digits or hyphens")
-    )
+    project = project_name()
     role = fields.String(load_default="member", validate=validate.OneOf(get_args(Role)))
+
+
+class KeyQuery(Schema):
+    project = fields.String(load_default=None)
 
 
 class KeySchema(Schema):
@@ -38,13 +41,21 @@ def create_key(call: Call) -> dict[str, Any]:
     A project exists as soon as a key names it.
     """
     secret = generate_api_key()
-    return {**asdict(call.farm.store.api_keys.add(secret, **call.body)), "key": secret}
+    key = call.farm.store.api_keys.add(secret, **call.body)
+    assert key, "a new secret cannot have been revoked"
+    return {**asdict(key), "key": secret}
 
 
-@routes.add("GET", "/keys", reply=page_of(KeySchema), for_operators=True)
+@routes.add("GET", "/keys/current", reply=KeySchema())
+def get_current_key(call: Call) -> ApiKey:
+    """Get the project and the role of the key that asks"""
+    return call.key
+
+
+@routes.add("GET", "/keys", query=KeyQuery(), reply=page_of(KeySchema), for_operators=True)
 def list_keys(call: Call) -> dict[str, Any]:
     """List the API keys (operators only)"""
-    return {"data": call.farm.store.api_keys.all()}
+    return {"data": [key for key in call.farm.store.api_keys.all() if call.query["project"] in (None, key.project)]}
 
 
 @routes.add("DELETE", "/keys/<key_id>", statuses=(204,), for_operators=True)
@@ -52,4 +63,4 @@ def delete_key(call: Call, key_id: str) -> None:
     """Revoke an API key (operators only)"""
     if key_id == call.key.id:
         raise invalid("key_id", "a key cannot revoke itself, which could lock every operator out")
-    call.farm.store.api_keys.remove(key_id)
+    call.farm.store.api_keys.remove(key_id, by_secret=call.secret)

@@ -8,6 +8,7 @@ from typing import Any, Self, Unpack
 from sandfarm import calls
 from sandfarm.aio.evaluations import AsyncEvaluations
 from sandfarm.aio.jobs import AsyncJobs
+from sandfarm.aio.projects import AsyncKeys, AsyncProjects
 from sandfarm.aio.sandbox import AsyncSandbox
 from sandfarm.aio.secrets import AsyncSecrets
 from sandfarm.aio.snapshots import AsyncSnapshots
@@ -54,6 +55,8 @@ class AsyncClient:
         self.operations = AsyncOperations(self._transport)
         self.snapshots = AsyncSnapshots(self._transport)
         self.jobs = AsyncJobs(self._transport)
+        self.projects = AsyncProjects(self._transport)
+        self.keys = AsyncKeys(self._transport)
         self.secrets = AsyncSecrets(self._transport)
         self.templates = AsyncTemplates(self._transport)
         self.evaluations = AsyncEvaluations(self._transport)

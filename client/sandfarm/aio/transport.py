@@ -12,7 +12,7 @@ from sandfarm.discovery import Connection
 from sandfarm.errors import SandfarmError
 from sandfarm.models import Event
 from sandfarm.sse import EventReader
-from sandfarm.transport import Backoff, build_request, error_of, http_options, translating_errors
+from sandfarm.transport import Backoff, Throttle, build_request, http_options, translating_errors
 
 T = TypeVar("T")
 
@@ -60,8 +60,12 @@ class AsyncTransport:
 
     @asynccontextmanager
     async def open(self, call: Call[Any]) -> AsyncIterator[httpx.Response]:
-        with translating_errors(self.connection):
-            async with aclosing(await self._http.send(build_request(self._http, call), stream=True)) as response:
-                if not response.is_success:
-                    raise error_of(response.status_code, await response.aread())
-                yield response
+        throttle = Throttle(call, self.retry_for)
+        while True:
+            with translating_errors(self.connection):
+                async with aclosing(await self._http.send(build_request(self._http, call), stream=True)) as response:
+                    if response.is_success:
+                        yield response
+                        return
+                    await response.aread()
+            await asyncio.sleep(throttle.pause_after(response))
