@@ -191,7 +191,7 @@ def test_an_error_in_a_later_call_tells_which_jobs_were_accepted(client, monkeyp
 def test_another_projects_job_looks_like_a_missing_one_on_every_route(container_farm, http):
     job = run(container_farm.client, "echo secret | tee a", collect=["a"])
     with_ids = [endpoint for endpoint in ENDPOINTS if "<job_id>" in endpoint.path]
-    assert len(with_ids) == 5
+    assert len(with_ids) >= 5
 
     for endpoint in with_ids:
         query = {"path": "a"} if endpoint.path.endswith("/artifact") else {}

@@ -65,7 +65,14 @@ def wait_aloud(client: "Client", sandbox: "Sandbox") -> None:
     operation = client.operations.get(sandbox.info.operation_id, wait=2)
     if operation.ended_at is None:
         phase = operation.phases[-1].name
-        say("waiting for room on the farm" if phase == "queued" else f"waiting for the sandbox to start ({phase})")
+        if phase != "queued":
+            say(f"waiting for the sandbox to start ({phase})")
+        elif sandbox.info.template.startswith("image:"):
+            say(
+                f"waiting for the image, or for room; `sandfarm template logs -f {sandbox.info.template}` shows its import"
+            )
+        else:
+            say("waiting for room on the farm")
     sandbox.refresh()
     sandbox.wait_until_running()
 
