@@ -14,6 +14,7 @@ from sandfarm.calls import Call
 from sandfarm.project_calls import Quotas
 from sandfarm.transport import Throttle
 from sandfarm_core.store.projects import QUOTAS
+from tests.support.processes import ROOT
 
 
 @pytest.fixture
@@ -128,6 +129,27 @@ def test_both_clients_wait_out_a_rate_limit_even_for_a_call_that_is_never_repeat
     with Client(container_farm.url, key, retry_for=1) as impatient, pytest.raises(QuotaExceeded) as caught:
         impatient.list()
     assert caught.value.details == {"quota": "requests_per_second", "retry_after": 1}
+
+
+def test_a_large_upload_outlasts_a_rate_limit(container_farm, key, mine, use_up_rate):
+    data = bytes(range(256)) * 40_000  # The refusal comes while this is still being sent.
+
+    with Client(container_farm.url, key, retry_for=120) as patient:
+        files = patient.get(mine.id).files
+        use_up_rate(2)
+        files.write("large", data)
+        assert b"".join(files.stream("large")) == data
+
+
+def test_builds_and_evaluations_are_within_the_quotas_too(client, projects, name, tmp_path):
+    (tmp_path / "Dockerfile").write_text("FROM base\nRUN true\n")
+    examples = ROOT / "examples/evaluation"
+    projects.set_quotas(name, cpus=0)
+
+    with pytest.raises(QuotaExceeded, match="`cpus`"):
+        client.templates.build("app", context=tmp_path)
+    with pytest.raises(QuotaExceeded, match="`cpus`"):
+        client.evaluate(examples / "problems.jsonl", examples / "samples.jsonl")
 
 
 def test_retry_after_is_seconds_or_a_date_and_a_stream_is_not_sent_twice():

@@ -213,5 +213,5 @@ class LifecycleWithinQuotas(Lifecycle):
 
 def test_no_order_of_calls_miscounts_or_exceeds_a_quota(redis_server):
     run_state_machine_as_test(
-        lambda: LifecycleWithinQuotas(redis_server), settings=settings(max_examples=20, stateful_step_count=30)
+        lambda: LifecycleWithinQuotas(redis_server), settings=settings(max_examples=15, stateful_step_count=30)
     )

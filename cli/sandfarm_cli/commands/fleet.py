@@ -1,11 +1,11 @@
 import typer
 
-from sandfarm_cli.commands import projects
+from sandfarm_cli.commands import backup, projects
 from sandfarm_cli.commands.options import connect
 from sandfarm_cli.output import JsonFlag, print_table
 
 hosts = typer.Typer(help="See the worker hosts (operators only).", no_args_is_help=True)
-GROUPS = {"host": hosts, "project": projects.app, "key": projects.keys}
+GROUPS = {"host": hosts, "project": projects.app, "key": projects.keys, "backup": backup.app}
 
 
 @hosts.command("list")

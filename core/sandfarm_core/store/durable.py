@@ -1,0 +1,122 @@
+"""What of Redis means something without the hosts, as a backup reads and writes it.
+
+sf:restoring   string  the id of the backup that is being restored, until that is done
+"""
+
+from collections.abc import Iterator
+from typing import TypeVar
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import asdict, replace
+
+from sandfarm_core.errors import SetupError
+from sandfarm_core.records import Sandbox, Snapshot
+from sandfarm_core.states import SandboxState
+from sandfarm_core.store import Store
+from sandfarm_core.store.table import Table
+
+R = TypeVar("R", Sandbox, Snapshot)
+
+_RESTORING = "sf:restoring"
+_HASHES = ("api-keys", "projects", "default-quotas", "templates", "standing-pools")
+_PROJECT_HASHES = ("project:{}:quotas", "project:{}:secrets", "tags:{}")
+_SETS = ("revoked-keys", "retired-projects")
+
+
+class Tables(Struct, frozen=True, kw_only=True):
+    """Keys that are copied as they are, by their names without `sf:`."""
+
+    strings: dict[str, bytes]
+    hashes: dict[str, dict[str, bytes]]
+    sets: dict[str, list[str]]
+    sorted_sets: dict[str, dict[str, float]]
+
+
+class Durable:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._redis = store.database.redis
+        self._actions = store.database.actions(__package__, "durable.lua")
+
+    def now(self) -> int:
+        return int(self._redis.time()[0] * 1000)
+
+    def tables(self) -> Tables:
+        """As they were at one moment."""
+        owners = [*self._store.projects.names(), "*"]
+        authorities = self._redis.scan_iter("sf:egress:authority:*", count=10_000)
+        strings = ["tag-seq", *(key.decode().removeprefix("sf:") for key in authorities)]
+        hashes = [*_HASHES, *(name.format(owner) for owner in owners for name in _PROJECT_HASHES)]
+        orders = [f"tag-order:{owner}" for owner in owners]
+        reading = self._redis.pipeline()
+        for read, names in ((reading.get, strings), (reading.hgetall, hashes), (reading.smembers, _SETS)):
+            for name in names:
+                read(f"sf:{name}")
+        for name in orders:
+            reading.zrange(f"sf:{name}", 0, -1, withscores=True)
+        found = dict(zip([*strings, *hashes, *_SETS, *orders], reading.execute(), strict=True))
+        return Tables(
+            strings={name: found[name] for name in strings if found[name]},
+            hashes={name: {f.decode(): value for f, value in found[name].items()} for name in hashes if found[name]},
+            sets={name: sorted(member.decode() for member in found[name]) for name in _SETS if found[name]},
+            sorted_sets={name: {m.decode(): score for m, score in found[name]} for name in orders if found[name]},
+        )
+
+    def sandboxes(self) -> Iterator[Sandbox]:
+        """All that have not ended, each project's newest first."""
+        return self._records(self._store.sandboxes, only_open=True)
+
+    def snapshots(self) -> Iterator[Snapshot]:
+        return self._records(self._store.snapshots, only_open=False)
+
+    def _records(self, table: Table[R], *, only_open: bool) -> Iterator[R]:
+        for project in self._store.projects.names():
+            cursor = None
+            while True:
+                page = table.page(project, lambda _: True, 100, cursor, only_open=only_open)
+                yield from page.data
+                if (cursor := page.next_cursor) is None:
+                    break
+
+    def require_empty(self, backup_id: str) -> None:
+        """An interrupted restore of the same backup may go on."""
+        if self._redis.get(_RESTORING) != backup_id.encode() and any(self._redis.scan_iter("sf:*", count=10_000)):
+            raise SetupError("this Redis holds a farm already; restore into an empty one, before any role starts")
+
+    def restore(
+        self,
+        backup_id: str,
+        taken_at: int,
+        tables: Tables,
+        sandboxes: list[Sandbox],
+        snapshots: list[Snapshot],
+        build_folders: set[str],
+    ) -> None:
+        self.require_empty(backup_id)
+        self._redis.set(_RESTORING, backup_id)
+        for snapshot in reversed(snapshots):
+            self._actions.run("restore_snapshot", bool, record=_as_stored(snapshot))
+        for sandbox in reversed(sandboxes):
+            # One that was waking goes back to sleep.
+            asleep = replace(
+                sandbox, state=SandboxState.SUSPENDED, host=None, pending=None, source=None, is_uploading=False
+            )
+            self._actions.run("restore_sandbox", bool, record=_as_stored(asleep), taken_at=taken_at)
+        for folder in build_folders:
+            self._store.templates.objects.register(folder)
+        writing = self._redis.pipeline()
+        for name, value in tables.strings.items():
+            writing.set(f"sf:{name}", value)
+        for name, fields in tables.hashes.items():
+            writing.hset(f"sf:{name}", mapping=fields)
+        for name, members in tables.sets.items():
+            writing.sadd(f"sf:{name}", *members)
+        for name, scores in tables.sorted_sets.items():
+            writing.zadd(f"sf:{name}", scores)
+        writing.delete(_RESTORING).execute()
+
+
+def _as_stored(record: Sandbox | Snapshot) -> str:
+    """Lua takes a null for a value, so absent fields are left out."""
+    return msgspec.json.encode({name: value for name, value in asdict(record).items() if value is not None}).decode()

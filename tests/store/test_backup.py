@@ -1,0 +1,121 @@
+"""Backups of a farm that changes meanwhile, and damaged ones."""
+
+import hashlib
+import json
+
+import pytest
+from msgspec.structs import replace
+
+from sandfarm_core import backup
+from sandfarm_core.errors import SandfarmError
+from sandfarm_core.objects import FolderStore
+from sandfarm_core.states import OperationKind as Kind
+from sandfarm_core.store.durable import Durable
+from tests.store.test_quotas import carry_out, running, usage
+
+
+@pytest.fixture
+def stores(world, tmp_path, monkeypatch):
+    """The farm's and the backup's. Simulated hosts upload what they save."""
+    objects, mark_saved = FolderStore(tmp_path / "farm"), world.store.sandboxes.mark_saved
+
+    def upload(claim, saved, retention_s):
+        for name in ("disk", "manifest.json"):
+            objects.create(f"saved/{saved.id}/{name}", b"data")
+        return mark_saved(claim, replace(saved, manifest_sha256=hashlib.sha256(b"data").hexdigest()), retention_s)
+
+    monkeypatch.setattr(world.store.sandboxes, "mark_saved", upload)
+    world.heartbeat()
+    world.store.projects.create("p", {"cpus": 9})
+    return objects, FolderStore(tmp_path / "kept")
+
+
+def suspended(world):
+    sandbox = running(world)
+    carry_out(world, sandbox, Kind.SUSPEND_SANDBOX)
+    return world.now(sandbox)
+
+
+def test_restored_records_are_counted_and_collected_like_any_others(world, stores, tmp_path, monkeypatch):
+    sleeper, waking, _ = suspended(world), suspended(world), running(world)
+    world.begin(sleeper, Kind.SNAPSHOT_SANDBOX, name="shared")
+    world.begin(waking, Kind.WAKE_SANDBOX)
+    now = Durable(world.store).now()
+    monkeypatch.setattr(Durable, "now", lambda _: now - 10**9)  # as if it had been taken long ago
+    index = backup.back_up(world.store, *stores, print)
+    world.redis.flushall()
+    world.redis.set("sf:restoring", index.id)  # as an interrupted restore leaves it
+    Durable(world.store).restore(index.id, index.taken_at, index.tables, index.sandboxes[:1], index.snapshots, set())
+    world.redis.set("sf:restoring", index.id)
+
+    backup.restore(world.store, FolderStore(tmp_path / "new"), stores[1], print)
+
+    assert index.sandboxes_left_out == 1
+    assert usage(world) == {"suspended": 2, "snapshots": 1}
+    assert (world.now(waking).state, world.now(sleeper).created_at) == ("suspended", sleeper.created_at)
+    assert world.now(sleeper).expires_at >= sleeper.expires_at + 10**9
+    world.heartbeat()
+    carry_out(world, waking, Kind.WAKE_SANDBOX)
+    world.stop(sleeper)
+    assert world.store.garbage.some() == [f"saved/{waking.saved.id}"]
+    world.store.snapshots.delete("p", "shared")
+    assert f"saved/{sleeper.saved.id}" in world.store.garbage.some()
+    with pytest.raises(SandfarmError, match="holds a farm already"):
+        backup.restore(world.store, *stores, print)
+    with pytest.raises(SandfarmError, match="a backup there already"):
+        backup.back_up(world.store, *stores, print)
+
+
+def test_a_sandbox_that_is_saved_anew_during_its_copy_is_copied_again(world, stores, monkeypatch):
+    sandbox, (objects, target) = suspended(world), stores
+    upload = target.upload
+
+    def meanwhile(key, path):
+        upload(key, path)
+        if sandbox.saved.id in key:
+            carry_out(world, sandbox, Kind.WAKE_SANDBOX)
+            objects.delete_folder(f"saved/{sandbox.saved.id}")
+            carry_out(world, sandbox, Kind.SUSPEND_SANDBOX)
+
+    monkeypatch.setattr(target, "upload", meanwhile)
+
+    index = backup.back_up(world.store, objects, target, print)
+
+    (kept,) = index.sandboxes
+    assert kept.saved == world.now(sandbox).saved != sandbox.saved
+    assert sorted(index.objects) == [f"saved/{kept.saved.id}/{name}" for name in ("disk", "manifest.json")]
+
+
+def test_a_backup_from_the_wrong_object_store_fails(world, stores, tmp_path):
+    sandbox = suspended(world)
+
+    with pytest.raises(SandfarmError, match=f"{sandbox.id} needs"):
+        backup.back_up(world.store, FolderStore(tmp_path / "other"), stores[1], print)
+    with pytest.raises(SandfarmError, match="not finished"):
+        backup.verify(stores[1])
+
+
+def alter(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda kept: next(kept.rglob("disk")).write_text("dada"), "disk is damaged"),
+        (lambda kept: next(kept.rglob("disk")).unlink(), "lacks"),
+        (lambda kept: alter(kept / "index.json", version=2), "newer Sandfarm"),
+        (lambda kept: alter(kept / "index.json", objects={"saved/../../outside": ""}), "index.json is damaged"),
+    ],
+)
+def test_a_damaged_backup_is_named_and_leaves_redis_empty(world, stores, tmp_path, damage, message):
+    suspended(world)
+    backup.back_up(world.store, *stores, print)
+    world.redis.flushall()
+    damage(tmp_path / "kept/backup")
+
+    with pytest.raises(SandfarmError, match=message):
+        backup.verify(stores[1])
+    with pytest.raises(SandfarmError, match=message):
+        backup.restore(world.store, FolderStore(tmp_path / "new"), stores[1], print)
+    assert world.redis.keys() == []
