@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from bench import create, egress, evaluation, jobs, rewards
+from bench import create, egress, evaluation, jobs, polling, rewards
 from sandfarm_workers.preflight import cpu_info
 
 # Each prints its table, and returns whether it met its targets.
@@ -15,6 +15,7 @@ BENCHMARKS: dict[str, Callable[[argparse.Namespace], bool]] = {
     "rewards": rewards.run,
     "jobs": jobs.run,
     "egress": egress.run,
+    "polling": polling.run,
 }
 
 

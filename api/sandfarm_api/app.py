@@ -2,15 +2,15 @@
 
 import functools
 
-import structlog
 from flask import Flask, Response, g, jsonify
 
-from sandfarm_api import stream
+from sandfarm_api import prometheus, stream
 from sandfarm_api.failures import error_response
 from sandfarm_api.farm import Farm
 from sandfarm_api.openapi import openapi_document
 from sandfarm_api.ports import entrance, forward
 from sandfarm_api.ports.connections import GuestResponse
+from sandfarm_api.request_log import RequestLog
 from sandfarm_api.routes import (
     commands,
     evaluations,
@@ -29,18 +29,18 @@ from sandfarm_api.routes import (
     sandboxes,
     secrets,
     snapshots,
+    stats,
     templates,
 )
 from sandfarm_api.runners import Runners
 from sandfarm_core.logs import configure_logging
-from sandfarm_core.records import new_id
 from sandfarm_core.settings import load_settings
 
 ENDPOINTS = [
     endpoint
     for module in (
         *(sandboxes, lifecycle, snapshots, commands, files, ports, metrics, network, secrets, templates),
-        *(operations, jobs, evaluations, events, fleet, projects, keys, run_code),
+        *(operations, jobs, evaluations, events, stats, fleet, projects, keys, run_code),
     )
     for endpoint in module.routes
 ]
@@ -57,11 +57,8 @@ def create_app() -> Flask:
     app.url_map.merge_slashes = False
     app.register_error_handler(Exception, error_response)
 
-    @app.before_request
-    def name_request() -> None:
-        g.request_id = new_id("req")
-        structlog.contextvars.bind_contextvars(request_id=g.request_id)
-
+    request_log = RequestLog(farm.store.stats)
+    app.before_request(request_log.begin)
     app.before_request(entrance.serve_if_for_port)
 
     @app.after_request
@@ -69,12 +66,15 @@ def create_app() -> Flask:
         if not isinstance(response, GuestResponse):
             response.headers["X-Request-Id"] = g.request_id
             response.headers["X-Content-Type-Options"] = "nosniff"
+            if "Sandfarm-Error" not in response.headers:  # A closed port is no fault of the farm.
+                request_log.end(response)
         return response
 
     for endpoint in ENDPOINTS:
         app.add_url_rule(endpoint.path, endpoint.view.__name__, endpoint.serve, methods=[endpoint.method])
     stream.register(app)
     app.add_url_rule(forward.PATH, view_func=forward.forward_port, websocket=True)
+    app.add_url_rule("/metrics", view_func=prometheus.serve_metrics)
     document = functools.cache(lambda: openapi_document(ENDPOINTS))
 
     @app.get("/openapi.json")

@@ -16,6 +16,7 @@ log = structlog.get_logger()
 
 _FINAL_STATES = {state.value for state in OperationState if state.is_final}
 _QUIET_S = 5
+_READERS_AT_ONCE = 4
 
 
 def changes_in(project: str) -> str:
@@ -35,6 +36,8 @@ class Notifications:
         self._database = database
         self._watchers: defaultdict[str, set[threading.Event]] = defaultdict(set)
         self._lock = threading.Lock()
+        # One change can wake thousands of streams. They take turns, and leave the Redis connections to requests.
+        self.turn_to_read = threading.Semaphore(_READERS_AT_ONCE)
         threading.Thread(target=self._listen, name="notifications", daemon=True).start()
 
     @contextmanager

@@ -25,6 +25,7 @@ from sandfarm.job_models import Artifact, Artifacts, Job, JobFile, JobResult
 from sandfarm.metrics import Usage
 from sandfarm.models import CommandResult, Event, FileEntry, Operation, Output, Phase, Process, SandboxInfo, Snapshot
 from sandfarm.network_calls import NetworkEntry, NetworkPolicy, Secret
+from sandfarm.polling import Changes, Stats
 from sandfarm.port_calls import Port, PortAccess
 from sandfarm.project_calls import ApiKey, IssuedKey, Project
 from sandfarm.sandbox import Sandbox
@@ -44,6 +45,7 @@ __all__ = [
     "Build",
     "BuildFailed",
     "BuildLine",
+    "Changes",
     "Client",
     "Command",
     "CommandResult",
@@ -77,6 +79,7 @@ __all__ = [
     "SandfarmError",
     "Secret",
     "Snapshot",
+    "Stats",
     "TemplateInfo",
     "Transfer",
     "Unavailable",

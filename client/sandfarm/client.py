@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from typing import Any, Self, Unpack
 
-from sandfarm import calls
+from sandfarm import calls, polling
 from sandfarm.discovery import find_farm
 from sandfarm.errors import SandfarmError
 from sandfarm.evaluation_calls import Problems, Samples, require_all_judged
@@ -90,6 +90,10 @@ class Client:
         """Follow every change in the project, from the first iteration on or after an earlier event's id."""
         return self._transport.events(EventReader(after=after))
 
+    def stats(self, scope: polling.Scope | None = None, *, history: int = 0) -> polling.Stats:
+        """Count records by state: the fleet's for an operator key, else the project's. `history` is in seconds."""
+        return self._transport.send(polling.get_stats(scope, history))
+
     def request(self, method: str, path: str, json: Any = None) -> Any:
         """Call any JSON route, such as the operators' `/v1/hosts`."""
         return self._transport.send(calls.any_route(method, path, json))
@@ -106,6 +110,10 @@ class Operations:
     def list(self, **filters: Unpack[OperationFilters]) -> Iterator[Operation]:
         """Yield operations, newest first, fetching pages as they are needed."""
         return self._transport.pages(calls.list_operations(filters))
+
+    def changes(self, cursor: str | None = None, **filters: Unpack[OperationFilters]) -> polling.Changes:
+        """Get a page of the operations that have changed since an earlier call's `cursor`, or else of all."""
+        return self._transport.send(polling.list_changes(cursor, filters))
 
     def cancel(self, operation_id: str) -> Operation:
         return self._transport.send(calls.cancel_operation(operation_id))

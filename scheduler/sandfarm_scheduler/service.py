@@ -58,6 +58,7 @@ def _run_while_connected(settings: Settings, store: Store, upkeep: Upkeep, stopp
                 is_behind |= upkeep.admit_queued()
                 is_behind |= upkeep.redispatch_stalled()
                 is_behind |= upkeep.forget_ended(settings.retention_s)
+                store.stats.sample_if_due()
                 if now - watching_since > settings.host_timeout_s:
                     upkeep.remove_silent_hosts(settings.host_timeout_s)
             wait_s = 0 if is_behind else _ROUND_S

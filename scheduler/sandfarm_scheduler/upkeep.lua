@@ -76,6 +76,7 @@ function actions.forget_next(request)
   local kind, id = string.match(member, '(%a+):(.+)')
   local record = load(kind, id)
   redis.call('ZREM', key('project', record.project, kind, 'all'), id)
+  redis.call('ZREM', key('project', record.project, kind, 'changed'), id)
   redis.call('DEL', key(kind, id), key('operation-log', id), key('build-log', id))
   redis.call('ZREM', key('ended'), member)
   if kind == 'evaluation' then

@@ -1,5 +1,6 @@
 """Random calls in random order, from users, workers and the scheduler."""
 
+import json
 from collections import Counter
 from contextlib import suppress
 from itertools import pairwise
@@ -180,9 +181,16 @@ class Lifecycle(RuleBasedStateMachine):
             self.world.store.hosts.remove(host, "the test is over")
         for project in "ab":
             self.check_history(self.world.store.events.of_project(project, 0))
+        counts = self.world.store.stats.overview(None).counts
+        for kind in ("sandbox", "operation"):
+            states = Counter(
+                json.loads(self.world.redis.get(key))["state"] for key in self.world.redis.keys(f"sf:{kind}:*")
+            )
+            assert {state: number for state, number in counts[kind].items() if number} == states
         while self.world.upkeep.forget_ended(retention_s=0):
             pass
-        assert {key.rpartition(b":")[2] for key in self.world.redis.keys("sf:*")} <= {b"seq", b"events", b"garbage"}
+        kept = [key for key in self.world.redis.keys("sf:*") if not key.startswith(b"sf:stats:")]
+        assert {key.rpartition(b":")[2] for key in kept} <= {b"seq", b"events", b"garbage"}
 
     def check_history(self, events):
         assert [event.seq for event in events] == list(range(1, len(events) + 1))

@@ -98,15 +98,18 @@ def _follow(call: Call, topic: str, read_after: Callable[[int], Sequence[Event]]
     with farm.notifications.watch(topic) as changed, suppress(RedisError):
         heartbeat_at = time.monotonic() + farm.settings.heartbeat_s
         while True:
-            changed.clear()
-            if events := read_after(after):
+            with farm.notifications.turn_to_read:
+                changed.clear()
+                events = read_after(after)
+            if events:
                 yield from events
                 after = events[-1].seq
             else:
                 changed.wait(max(0, heartbeat_at - time.monotonic()))
             if time.monotonic() >= heartbeat_at:
-                if not farm.store.api_keys.find(call.secret):
-                    return
+                with farm.notifications.turn_to_read:
+                    if not farm.store.api_keys.find(call.secret):
+                        return
                 yield None
                 heartbeat_at = time.monotonic() + farm.settings.heartbeat_s
 

@@ -1,36 +1,64 @@
-from typing import Any
+import hashlib
 
-from marshmallow import fields
+from flask import Response, jsonify, request
+from marshmallow import Schema, fields
 
 from sandfarm_api import inputs
 from sandfarm_api.endpoints import Call, Routes
-from sandfarm_api.schemas import OperationSchema, PageQuery, page_of
+from sandfarm_api.fields import count
+from sandfarm_api.routes.metrics import Moment
+from sandfarm_api.schemas import OperationSchema, PageQuery
 from sandfarm_core.records import Operation
 from sandfarm_core.states import OperationKind, OperationState
+from sandfarm_core.store.search import OperationFilter
 
 routes = Routes()
 
 
 class OperationQuery(PageQuery):
-    state = fields.List(fields.Enum(OperationState, by_value=True), load_default=list(OperationState))
-    kind = fields.Enum(OperationKind, by_value=True, load_default=None)
-    sandbox_id = fields.String(load_default=None)
+    state = fields.List(fields.Enum(OperationState, by_value=True))
+    kind = fields.List(fields.Enum(OperationKind, by_value=True))
+    sandbox_id = fields.String()
+    host = fields.String()
+    created_after = Moment(metadata={"description": "RFC 3339 or Unix seconds, included."})
+    created_before = Moment(metadata={"description": "Likewise, but left out."})
+    changed_since = count(0, 1 << 53, load_default=None, metadata={"description": "An earlier `changes_cursor`, or 0."})
 
 
-@routes.add("GET", "/operations", query=OperationQuery(), reply=page_of(OperationSchema))
-def list_operations(call: Call) -> Any:
-    """List operations, newest first"""
-    states, kind, sandbox_id = (call.query[name] for name in ("state", "kind", "sandbox_id"))
+class OperationPageSchema(Schema):
+    data = fields.List(fields.Nested(OperationSchema))
+    next_cursor = fields.String(allow_none=True)
+    changes_cursor = fields.String(metadata={"description": "The next poll's `changed_since`."})
 
-    def matches(operation: Operation) -> bool:
-        return (
-            operation.state in states and kind in (None, operation.kind) and sandbox_id in (None, operation.sandbox_id)
-        )
 
-    only_open = not any(state.is_final for state in states)
-    return call.farm.store.operations.page(
-        call.project, matches, call.query["limit"], call.query["cursor"], only_open=only_open
-    )
+_PAGE = OperationPageSchema()
+
+
+@routes.add("GET", "/operations", query=OperationQuery(), reply=_PAGE, statuses=(200, 304), headers=("If-None-Match",))
+def list_operations(call: Call) -> Response:
+    """List operations, newest first
+
+    With `changed_since`, list those that have changed since, the least recently changed first.
+    """
+    revision = call.farm.store.operation_search.revision(call.project)  # first, so that no change can fall between
+    tag = hashlib.sha256(repr((call.project, revision, request.query_string)).encode()).hexdigest()[:32]
+    is_known = request.if_none_match.contains_weak(tag)
+    response = Response(status=304) if is_known else jsonify(_PAGE.dump(_page(call, revision.last_change)))
+    response.set_etag(tag, weak=True)
+    response.headers["Cache-Control"] = "private, no-cache"
+    return response
+
+
+def _page(call: Call, last_change: int) -> dict[str, object]:
+    search, filters = call.farm.store.operation_search, dict(call.query)
+    limit, cursor, since = (filters.pop(name) for name in ("limit", "cursor", "changed_since"))
+    wanted = OperationFilter(**filters)
+    if since is None:
+        page, seen_up_to = search.newest(call.project, wanted, limit, cursor), last_change
+    else:
+        page = search.changed(call.project, wanted, limit, cursor or since, until=last_change)
+        seen_up_to = page.next_cursor or last_change
+    return {"data": page.data, "next_cursor": page.next_cursor, "changes_cursor": seen_up_to}
 
 
 @routes.add("GET", "/operations/<operation_id>", reply=OperationSchema(), headers=("Prefer",))

@@ -1,5 +1,5 @@
 from itertools import islice
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -22,16 +22,34 @@ def _show(operation: "Operation", as_json: bool) -> None:
     print_record(operation if as_json else {**vars(operation), "phases": ", ".join(phases)}, as_json)
 
 
+def stats(
+    scope: Annotated[
+        Literal["project", "fleet"] | None, typer.Option(help="By default, all that the key may see.")
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Count sandboxes, operations and jobs by state, and show the fleet's capacity."""
+    counts = connect().stats(scope)
+    print_record(
+        counts if as_json else {name: value for name, value in vars(counts).items() if name != "history"}, as_json
+    )
+
+
 @app.command("list")
 def list_operations(
     state: Annotated[list[str] | None, typer.Option(help="Only those in this state. Repeatable.")] = None,
     kind: Annotated[str | None, typer.Option(help="Such as `sandbox.create`.")] = None,
     sandbox: Annotated[str | None, typer.Option(help="Only those of this sandbox.")] = None,
+    host: Annotated[str | None, typer.Option(help="Only those on this host.")] = None,
+    after: Annotated[str | None, typer.Option(help="Only those created from this time on: RFC 3339 or Unix.")] = None,
+    before: Annotated[str | None, typer.Option(help="Only those created before this time.")] = None,
     limit: Annotated[int, typer.Option(min=1, help="How many to show.")] = 50,
     as_json: JsonFlag = False,
 ) -> None:
     """List operations, newest first."""
-    found = connect().operations.list(state=state, kind=kind, sandbox_id=sandbox)
+    found = connect().operations.list(
+        state=state, kind=kind, sandbox_id=sandbox, host=host, created_after=after, created_before=before
+    )
     print_table(islice(found, limit), "id kind state sandbox_id created_at", as_json)
 
 

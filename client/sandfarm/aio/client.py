@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Coroutine, Generator
 from contextlib import AsyncExitStack, suppress
 from typing import Any, Self, Unpack
 
-from sandfarm import calls
+from sandfarm import calls, polling
 from sandfarm.aio.evaluations import AsyncEvaluations
 from sandfarm.aio.jobs import AsyncJobs
 from sandfarm.aio.projects import AsyncKeys, AsyncProjects
@@ -107,6 +107,9 @@ class AsyncClient:
     def events(self, *, after: int | None = None) -> AsyncIterator[Event]:
         return self._transport.events(EventReader(after=after))
 
+    async def stats(self, scope: polling.Scope | None = None, *, history: int = 0) -> polling.Stats:
+        return await self._transport.send(polling.get_stats(scope, history))
+
     async def request(self, method: str, path: str, json: Any = None) -> Any:
         return await self._transport.send(calls.any_route(method, path, json))
 
@@ -120,6 +123,9 @@ class AsyncOperations:
 
     def list(self, **filters: Unpack[OperationFilters]) -> AsyncIterator[Operation]:
         return self._transport.pages(calls.list_operations(filters))
+
+    async def changes(self, cursor: str | None = None, **filters: Unpack[OperationFilters]) -> polling.Changes:
+        return await self._transport.send(polling.list_changes(cursor, filters))
 
     async def cancel(self, operation_id: str) -> Operation:
         return await self._transport.send(calls.cancel_operation(operation_id))

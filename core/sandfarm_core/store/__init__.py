@@ -38,6 +38,8 @@ new one, indexes it, logs it and publishes it. All keys begin with `sf:`. KIND i
     templates                      hash    name to record
     scheduler-lease                string  the scheduler in charge, for seconds
 
+`search.py` and `stats.py` list the keys that serve polling.
+
 The channel `sf:DB:changes` carries `PROJECT ID STATE`, and `sf:DB:room` says that the queue may be able to move.
 """
 
@@ -49,14 +51,18 @@ from sandfarm_core.store.hosts import Hosts
 from sandfarm_core.store.keys import ApiKeys
 from sandfarm_core.store.lifecycle import Operations, Sandboxes, Snapshots
 from sandfarm_core.store.projects import Projects
+from sandfarm_core.store.search import OperationSearch
+from sandfarm_core.store.stats import Stats
 from sandfarm_core.store.tasks import Evaluations, Garbage, ProblemSets, Tasks
 
 
 class Store:
-    def __init__(self, settings: Settings) -> None:
-        self.database = Database(settings)
+    def __init__(self, settings: Settings, max_connections: int = 32) -> None:
+        self.database = Database(settings, max_connections)
         self.sandboxes = Sandboxes(self.database)
         self.operations = Operations(self.database)
+        self.operation_search = OperationSearch(self.database)
+        self.stats = Stats(self.database)
         self.snapshots = Snapshots(self.database)
         self.tasks = Tasks(self.database)
         self.evaluations = Evaluations(self.database)

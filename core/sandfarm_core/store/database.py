@@ -21,16 +21,17 @@ T = TypeVar("T")
 
 LEASE_S = 10  # how long an operation may go without a sign of life
 HOST_FRESH_S = 15  # how recent a heartbeat must be for its host to get work
-_SHARED_PARTS = ("records", "quotas", "saved", "lifecycle", "task_lifecycle")
+DURATION_BOUNDS_MS = (10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10_000, 30_000, 60_000, 300_000)
+_SHARED_PARTS = ("records", "counters", "quotas", "saved", "lifecycle", "task_lifecycle")
 
 
 class Database:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, max_connections: int = 32) -> None:
         settings.require("redis_url")
         try:
             pool = redis.BlockingConnectionPool.from_url(
                 settings.redis_url,
-                max_connections=32,
+                max_connections=max_connections,
                 timeout=10,
                 socket_timeout=10,
                 socket_connect_timeout=5,
@@ -66,6 +67,7 @@ class Database:
             "VERSION": RECORD_VERSION,
             "LEASE_MS": LEASE_S * 1000,
             "HOST_FRESH_MS": HOST_FRESH_S * 1000,
+            "DURATION_BOUNDS_MS": " ".join(map(str, DURATION_BOUNDS_MS)),
             "CHANGES_CHANNEL": self.changes_channel,
             "ROOM_CHANNEL": self.room_channel,
             "MOVES": {

@@ -3,6 +3,7 @@
 local EVENTS_KEPT = 10000
 
 local actions = {}
+local count_state  -- in counters.lua
 local clock = redis.call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 
@@ -28,6 +29,9 @@ local function load_owned(kind, request, noun)
 end
 
 local function save(kind, record)
+  if record.counted ~= record.state then
+    count_state(kind, record)
+  end
   if record.evaluation_id then
     return redis.call('SET', key(kind, record.id), cjson.encode(record))
   end
@@ -37,6 +41,7 @@ local function save(kind, record)
   redis.call('XADD', key('project', record.project, 'events'), 'MAXLEN', '~', EVENTS_KEPT, record.seq .. '-0', kind, text)
   if kind == 'operation' then
     redis.call('RPUSH', key('operation-log', record.id), text)
+    redis.call('ZADD', key('project', record.project, kind, 'changed'), record.seq, record.id)
   end
   redis.call('PUBLISH', CHANGES_CHANNEL, record.project .. ' ' .. record.id .. ' ' .. record.state)
 end

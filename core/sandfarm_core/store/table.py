@@ -39,16 +39,30 @@ class Table(Generic[R]):
         return record
 
     def page(
-        self, project: str, matches: Callable[[R], bool], limit: int, cursor: int | None, *, only_open: bool
+        self,
+        project: str,
+        matches: Callable[[R], bool],
+        limit: int,
+        cursor: int | None,
+        *,
+        only_open: bool,
+        floor: int = 0,
     ) -> Page[R]:
         """List newest first. The work is bounded, so a page may be short and yet have a successor."""
         index = f"sf:project:{project}:{self._kind}:{'open' if only_open else 'all'}"
+        return self._walk(index, matches, limit, cursor, floor, is_backwards=True)
+
+    def _walk(
+        self, index: str, matches: Callable[[R], bool], limit: int, cursor: int | None, end: int, *, is_backwards: bool
+    ) -> Page[R]:
+        """Go through the positions between `cursor` and `end`, both left out."""
+        read = self._redis.zrevrangebyscore if is_backwards else self._redis.zrangebyscore
         found: list[R] = []
         examined = 0
         while examined < MAX_EXAMINED_PER_PAGE:
             size = max(limit + 1, 100)
-            below = "+inf" if cursor is None else f"({cursor}"
-            batch = self._redis.zrevrangebyscore(index, below, "-inf", start=0, num=size, withscores=True)
+            start = "+inf" if cursor is None else f"({cursor}"
+            batch = read(index, start, f"({end}", start=0, num=size, withscores=True)
             records = self.get_many([record_id.decode() for record_id, _ in batch])
             for (_, position), record in zip(batch, records, strict=True):
                 if len(found) == limit:

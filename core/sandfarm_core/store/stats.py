@@ -1,0 +1,185 @@
+"""Counts of records, and their recent history. `counters.lua` keeps the counts, so every process reads the same.
+
+SCOPE is `fleet` or `project:P`.
+
+    stats:SCOPE:counts    hash  `NAME STATE` to a number. That of a final state only rises: retention leaves it alone.
+    stats:SCOPE:window    hash  the creates that have succeeded since the last sample, by the bound of their duration
+    stats:SCOPE:history   list  the latest samples, until an hour after the last
+    stats:fleet:totals    hash  `FAMILY SUBJECT DETAIL` to a number that only rises
+    stats:changed         set   projects whose counts have changed since their last sample
+"""
+
+import math
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from sandfarm_core.records import Host, Version
+from sandfarm_core.states import OperationState, SandboxState, TaskKind
+from sandfarm_core.store.database import DURATION_BOUNDS_MS, HOST_FRESH_S, Database
+
+SAMPLE_S = 10
+HISTORY_S = 3600
+_PROJECTS_PER_SAMPLE = 500
+
+Counts = dict[str, int]
+Totals = dict[tuple[str, ...], int]
+
+
+class Capacity(Struct, frozen=True, kw_only=True):
+    """All but `silent_hosts` is of the hosts that can be given work."""
+
+    hosts: int
+    silent_hosts: int
+    cpus: int
+    reserved_cpus: int
+    memory_mib: int
+    reserved_memory_mib: int
+    warm_machines: int
+
+
+class Sample(Struct, frozen=True, kw_only=True):
+    version: Version = 1
+    sampled_at: int
+    running_sandboxes: int
+    queued_sandboxes: int
+    running_tasks: int
+    queued_tasks: int
+    creates: int  # that have succeeded since the sample before
+    create_p50_ms: float | None
+    create_p95_ms: float | None
+    cpu_percent: float | None = None
+    memory_percent: float | None = None
+
+
+class Overview(Struct, frozen=True, kw_only=True):
+    project: str | None  # None is the whole fleet
+    read_at: int
+    counts: dict[str, Counts]  # by `sandbox`, `operation`, `evaluation` or a task's kind, then by state
+    has_scheduler: bool
+    hosts: list[Host]  # only for the fleet
+    history: list[Sample]
+
+    @property
+    def capacity(self) -> Capacity | None:
+        if self.project is not None:
+            return None
+        fresh = [host for host in self.hosts if self.read_at - host.seen_at <= HOST_FRESH_S * 1000]
+        return Capacity(
+            hosts=len(fresh),
+            silent_hosts=len(self.hosts) - len(fresh),
+            cpus=sum(host.cpu_capacity for host in fresh),
+            reserved_cpus=sum(host.reserved_cpus for host in fresh),
+            memory_mib=sum(host.memory_capacity_mib for host in fresh),
+            reserved_memory_mib=sum(host.reserved_memory_mib for host in fresh),
+            warm_machines=sum(host.warm_machines for host in fresh),
+        )
+
+
+class Stats:
+    def __init__(self, database: Database) -> None:
+        self._redis = database.redis
+        self._next_sample_at = 0.0
+
+    def overview(self, project: str | None, history_s: float = 0) -> Overview:
+        """One round trip, whose cost does not depend on how many records there are."""
+        scope = _scope(project)
+        reads = self._redis.pipeline().time().hgetall(f"{scope}:counts").exists("sf:scheduler-lease")
+        reads.lrange(f"{scope}:history", -1 - math.ceil(history_s / SAMPLE_S), -1)
+        if project is None:
+            reads.hvals("sf:hosts")
+        (seconds, microseconds), counts, has_scheduler, samples, *hosts = reads.execute()
+        now = seconds * 1000 + microseconds // 1000
+        history = [msgspec.json.decode(text, type=Sample) for text in samples] if history_s else []
+        # The last one before the span says how things stood as it began.
+        earlier = sum(sample.sampled_at < now - history_s * 1000 for sample in history)
+        return Overview(
+            project=project,
+            read_at=now,
+            counts=_by_name_and_state(counts),
+            has_scheduler=bool(has_scheduler),
+            hosts=[msgspec.json.decode(text, type=Host) for texts in hosts for text in texts],
+            history=history[max(0, earlier - 1) :],
+        )
+
+    def totals(self) -> Totals:
+        fields = self._redis.hgetall("sf:stats:fleet:totals")
+        return {tuple(field.decode().split(" ")): int(number) for field, number in fields.items()}
+
+    def add_totals(self, increases: Totals) -> None:
+        writes = self._redis.pipeline()
+        for field, number in increases.items():
+            writes.hincrby("sf:stats:fleet:totals", " ".join(field), number)
+        writes.execute()
+
+    def sample_if_due(self) -> None:
+        if time.monotonic() >= self._next_sample_at:
+            self._next_sample_at = time.monotonic() + SAMPLE_S
+            self.sample()
+
+    def sample(self) -> None:
+        """Add to the history of the fleet, and to that of each project in which something has changed."""
+        changed = self._redis.spop("sf:stats:changed", _PROJECTS_PER_SAMPLE)
+        scopes = [_scope(None), *(_scope(project.decode()) for project in changed)]
+        fleet, reads = self.overview(None), self._redis.pipeline()
+        for scope in scopes:
+            reads.hgetall(f"{scope}:counts").hgetall(f"{scope}:window").delete(f"{scope}:window")
+        replies, writes = reads.execute(), self._redis.pipeline(transaction=False)
+        for scope, counts, window in zip(scopes, replies[0::3], replies[1::3], strict=True):
+            capacity = fleet.capacity if scope == scopes[0] else None
+            sample = _sample(fleet.read_at, _by_name_and_state(counts), window, capacity)
+            history = f"{scope}:history"
+            writes.rpush(history, msgspec.json.encode(sample))
+            writes.ltrim(history, -1 - HISTORY_S // SAMPLE_S, -1).expire(history, HISTORY_S)
+        writes.execute()
+
+
+def quantile_ms(buckets: Mapping[float, int], share: float) -> float | None:
+    """Estimate from the number of durations in each bucket, by its upper bound, as Prometheus does."""
+    rank, lower = share * sum(buckets.values()), 0
+    if not rank:
+        return None
+    for upper in DURATION_BOUNDS_MS:
+        inside = buckets.get(upper, 0)
+        if rank <= inside:
+            return round(lower + (upper - lower) * rank / inside, 1)
+        rank, lower = rank - inside, upper
+    return lower
+
+
+def _scope(project: str | None) -> str:
+    return "sf:stats:fleet" if project is None else f"sf:stats:project:{project}"
+
+
+def _by_name_and_state(fields: Mapping[bytes, bytes]) -> dict[str, Counts]:
+    states: dict[str, Any] = {
+        "sandbox": SandboxState,
+        **dict.fromkeys(("operation", "evaluation", *TaskKind), OperationState),
+    }
+    return {
+        str(name): {state.value: int(fields.get(f"{name} {state}".encode(), 0)) for state in states[name]}
+        for name in states
+    }
+
+
+def _sample(now: int, counts: dict[str, Counts], window: Mapping[bytes, bytes], capacity: Capacity | None) -> Sample:
+    buckets = {float(bound): int(number) for bound, number in window.items()}
+    return Sample(
+        sampled_at=now,
+        running_sandboxes=counts["sandbox"]["running"],
+        queued_sandboxes=counts["sandbox"]["queued"],
+        running_tasks=sum(counts[kind]["running"] for kind in TaskKind),
+        queued_tasks=sum(counts[kind]["queued"] for kind in TaskKind),
+        creates=sum(buckets.values()),
+        create_p50_ms=quantile_ms(buckets, 0.5),
+        create_p95_ms=quantile_ms(buckets, 0.95),
+        cpu_percent=_percent(capacity.reserved_cpus, capacity.cpus) if capacity else None,
+        memory_percent=_percent(capacity.reserved_memory_mib, capacity.memory_mib) if capacity else None,
+    )
+
+
+def _percent(part: int, whole: int) -> float | None:
+    return round(100 * part / whole, 1) if whole else None

@@ -1,0 +1,76 @@
+# promtool test rules deploy/prometheus/alerts.test.yml
+rule_files: [alerts.yml]
+tests:
+  - name: a sound farm with one replica down, a brief queue and no limit on Redis
+    interval: 1m
+    input_series:
+      - {series: 'up{job="sandfarm",instance="a"}', values: 1x20}
+      - {series: 'up{job="sandfarm",instance="b"}', values: 0x20}
+      - {series: 'sandfarm_scheduler_up', values: 1x20}
+      - {series: 'sandfarm_hosts{state="ready"}', values: 1x20}
+      - {series: 'sandfarm_host_heartbeat_age_seconds{host="one"}', values: 1x20}
+      - {series: 'sandfarm_sandboxes_ended_total{reason="deleted"}', values: 0+100x20}
+      - {series: 'sandfarm_sandboxes_ended_total{reason="host_lost"}', values: 3x20}
+      - {series: 'sandfarm_sandboxes{state="queued"}', values: 0x15 9x5}
+      - {series: 'sandfarm_operation_duration_seconds_bucket{kind="sandbox.create",le="5"}', values: 0+99x20}
+      - {series: 'sandfarm_operation_duration_seconds_bucket{kind="sandbox.create",le="10"}', values: 0+100x20}
+      - {series: 'sandfarm_operation_duration_seconds_bucket{kind="sandbox.create",le="+Inf"}', values: 0+100x20}
+      - {series: 'sandfarm_api_requests_total{code="2xx"}', values: 0+100x20}
+      - {series: 'sandfarm_api_requests_total{code="5xx"}', values: 0+1x20}
+      - {series: 'sandfarm_redis_memory_bytes', values: 90x20}
+      - {series: 'sandfarm_redis_max_memory_bytes', values: 0x20}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples: []
+
+  - name: a farm with every fault
+    interval: 1m
+    input_series:
+      - {series: 'up{job="sandfarm",instance="a"}', values: 1x20}
+      - {series: 'up{job="sandfarm",instance="b"}', values: 0x20}
+      - {series: 'sandfarm_scheduler_up', values: 0x20}
+      - {series: 'sandfarm_hosts{state="ready"}', values: 0x20}
+      - {series: 'sandfarm_host_heartbeat_age_seconds{host="one"}', values: 30x20}
+      - {series: 'sandfarm_sandboxes_ended_total{reason="deleted"}', values: 0+100x20}
+      - {series: 'sandfarm_sandboxes_ended_total{reason="host_lost"}', values: 0x15 3x5}
+      - {series: 'sandfarm_sandboxes{state="queued"}', values: 9x20}
+      - {series: 'sandfarm_operation_duration_seconds_bucket{kind="sandbox.create",le="5"}', values: 0+80x20}
+      - {series: 'sandfarm_operation_duration_seconds_bucket{kind="sandbox.create",le="10"}', values: 0+100x20}
+      - {series: 'sandfarm_operation_duration_seconds_bucket{kind="sandbox.create",le="+Inf"}', values: 0+100x20}
+      - {series: 'sandfarm_api_requests_total{code="2xx"}', values: 0+100x20}
+      - {series: 'sandfarm_api_requests_total{code="5xx"}', values: 0+10x20}
+      - {series: 'sandfarm_redis_memory_bytes', values: 90x20}
+      - {series: 'sandfarm_redis_max_memory_bytes', values: 100x20}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="SandfarmSchedulerDown"}', value: 1}
+          - {labels: '{alertname="SandfarmNoHosts"}', value: 1}
+          - {labels: '{alertname="SandfarmHostSilent"}', value: 1}
+          - {labels: '{alertname="SandfarmSandboxesLost"}', value: 1}
+          - {labels: '{alertname="SandfarmQueueStuck"}', value: 1}
+          - {labels: '{alertname="SandfarmCreatesSlow"}', value: 1}
+          - {labels: '{alertname="SandfarmApiErrors"}', value: 1}
+          - {labels: '{alertname="SandfarmRedisNearlyFull"}', value: 1}
+
+  - name: every replica is down
+    interval: 1m
+    input_series:
+      - {series: 'up{job="sandfarm",instance="a"}', values: 0x20}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="SandfarmApiDown"}', value: 1}
+
+  - name: no replica is known
+    interval: 1m
+    input_series:
+      - {series: 'up{job="other"}', values: 1x20}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="SandfarmApiDown"}', value: 1}

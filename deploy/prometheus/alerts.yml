@@ -1,0 +1,79 @@
+# Every API replica reports the whole farm, so the rules take `max` across replicas, never `sum`.
+# They expect one farm, scraped as the job `sandfarm`. Put the address of your copy of the docs before each runbook link.
+groups:
+  - name: sandfarm
+    rules:
+      - alert: SandfarmApiDown
+        expr: max(up{job="sandfarm"}) == 0 or absent(up{job="sandfarm"})
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No API replica gives metrics. The API or Redis is down.
+          runbook_url: docs/runbook.md#sandfarmapidown
+
+      - alert: SandfarmSchedulerDown
+        expr: max(sandfarm_scheduler_up) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No scheduler is in charge, so queues and lifetimes stand still.
+          runbook_url: docs/runbook.md#sandfarmschedulerdown
+
+      - alert: SandfarmNoHosts
+        expr: max(sandfarm_hosts{state="ready"}) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No host can be given work.
+          runbook_url: docs/runbook.md#sandfarmnohosts
+
+      - alert: SandfarmHostSilent
+        expr: max by (host) (sandfarm_host_heartbeat_age_seconds) > 20
+        labels: {severity: warning}
+        annotations:
+          summary: Host {{ $labels.host }} sends no heartbeats.
+          runbook_url: docs/runbook.md#sandfarmhostsilent
+
+      - alert: SandfarmSandboxesLost
+        expr: >-
+          sum(max by (reason) (increase(sandfarm_sandboxes_ended_total{reason=~"host_lost|start_failed"}[10m]))) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The farm has lost sandboxes, or failed to start them.
+          runbook_url: docs/runbook.md#sandfarmsandboxeslost
+
+      - alert: SandfarmQueueStuck
+        expr: max(sandfarm_sandboxes{state="queued"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Sandboxes have been queueing for ten minutes.
+          runbook_url: docs/runbook.md#sandfarmqueuestuck
+
+      - alert: SandfarmCreatesSlow
+        expr: >-
+          histogram_quantile(0.95,
+          max by (le) (rate(sandfarm_operation_duration_seconds_bucket{kind="sandbox.create"}[10m]))) > 5
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: More than one create in twenty takes over five seconds.
+          runbook_url: docs/runbook.md#sandfarmcreatesslow
+
+      - alert: SandfarmApiErrors
+        expr: >-
+          max(rate(sandfarm_api_requests_total{code="5xx"}[5m]))
+          / sum(max by (code) (rate(sandfarm_api_requests_total[5m]))) > 0.05
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The API fails more than one request in twenty.
+          runbook_url: docs/runbook.md#sandfarmapierrors
+
+      - alert: SandfarmRedisNearlyFull
+        expr: max(sandfarm_redis_memory_bytes) / max(sandfarm_redis_max_memory_bytes > 0) > 0.8
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Redis uses over 80% of its memory limit.
+          runbook_url: docs/runbook.md#sandfarmredisnearlyfull
