@@ -68,9 +68,7 @@ def wait_aloud(client: "Client", sandbox: "Sandbox") -> None:
         if phase != "queued":
             say(f"waiting for the sandbox to start ({phase})")
         elif sandbox.info.template.startswith("image:"):
-            say(
-                f"waiting for the image, or for room; `sandfarm template logs -f {sandbox.info.template}` shows its import"
-            )
+            say(f"waiting for its image or for room; see `sandfarm template logs -f {sandbox.info.template}`")
         else:
             say("waiting for room on the farm")
     sandbox.refresh()
