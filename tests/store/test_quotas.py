@@ -176,6 +176,18 @@ def test_a_revoked_operator_key_does_not_return_with_the_next_start(world):
     assert keys.find(second).role == "operator"
 
 
+def test_after_retention_a_deleted_project_leaves_only_its_name_and_its_counter(world):
+    world.store.projects.create("gone", {"cpus": 1})
+    world.stop(world.submit("gone"))
+
+    world.store.projects.delete("gone")
+    world.upkeep.forget_ended(retention_s=0)
+
+    assert world.redis.keys("sf:*:gone:*") == [b"sf:project:gone:seq"]
+    with pytest.raises(RequestError, match="not used again"):
+        world.store.api_keys.add(generate_api_key(), "gone", "member")
+
+
 def test_a_project_of_an_earlier_version_is_known_by_its_keys(world):
     world.redis.hset("sf:api-keys", "hash", '{"version":1,"id":"k","project":"old","role":"member","created_at":1}')
 

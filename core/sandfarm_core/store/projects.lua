@@ -105,6 +105,7 @@ function actions.delete_project(request)
   redis.call('HDEL', key('projects'), name)
   redis.call('SADD', key('retired-projects'), name)
   redis.call('DEL', quotas_key(name), key('project', name, 'events'), key('project', name, 'secret-hosts'))
+  redis.call('DEL', key('stats', 'project', name, 'counts'))
 end
 
 -- Returns the stored key, or nil for one that was revoked.
