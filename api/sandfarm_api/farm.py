@@ -45,7 +45,7 @@ class Farm:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.signer = Signer(settings.signing_key, settings.public_key)
-        self.store = Store(settings)
+        self.store = Store(settings, max_connections=10)  # Its commands are short, however many clients it holds.
         self.notifications = Notifications(self.store.database)
         self.objects = open_object_store(settings)
         self.placement = Placement(self.store)
