@@ -243,6 +243,11 @@ class Host(HostOffer, frozen=True, kw_only=True):
     reserved_memory_mib: int
     batch_cpus: int = 0  # the part of the reservations that tasks hold
     batch_memory_mib: int = 0
+    is_draining: bool = False
+
+    @property
+    def state(self) -> str:
+        return "ready" if not self.is_draining else "draining" if self.reserved_cpus else "drained"
 
 
 class ApiKey(Struct, frozen=True, kw_only=True):

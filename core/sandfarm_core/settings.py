@@ -47,6 +47,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     default_memory_mib: Positive = 512
     default_disk_mib: Positive = 2048
 
+    cloudwatch_namespace: str = ""
     host_timeout_s: Factor = 60.0
     # An idempotency key is honoured for a day, and leads to a record.
     retention_s: Annotated[int, Meta(ge=DAY_S)] = DAY_S

@@ -1,5 +1,6 @@
 """Sandboxes that move between hosts, workers that stop midway, and many callers at once."""
 
+import json
 import random
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -15,10 +16,10 @@ from tests.support.fleet import leftovers
 from tests.support.processes import eventually
 
 
-def test_a_wake_prefers_the_host_with_a_copy_and_works_on_any_other(own_fleet):
+def test_a_wake_prefers_the_host_with_a_copy_and_a_drain_moves_sandboxes_to_another(own_fleet):
     fleet = own_fleet()
     first = fleet.add_worker("first", pool_size=0)
-    sandbox, _neighbour = fleet.client.create(), fleet.client.create()
+    sandbox, neighbour = fleet.client.create(), fleet.client.create()
     sandbox.files.write("note", "travels")
     fleet.add_worker("empty", pool_size=0)
 
@@ -27,10 +28,17 @@ def test_a_wake_prefers_the_host_with_a_copy_and_works_on_any_other(own_fleet):
     assert sandbox.info.host == "first"  # although the other has less to do
 
     sandbox.suspend()
+    neighbour.files.write("note", "is moved")
+    preview = json.loads(fleet.command("host", "drain", "first", "--preview", "--json").stdout)
+    assert preview["sandboxes"] == [
+        {"id": neighbour.id, "project": "default", "outcome": "moved", "loses_processes": True}
+    ]
+    assert fleet.command("host", "drain", "first", "--wait").returncode == 0
     first.kill()
-    fleet.store.hosts.remove("first", "it was lost")
-    assert sandbox.files.read("note") == b"travels"
-    assert sandbox.refresh().host == "empty"
+
+    eventually(lambda: neighbour.refresh().state == "running")
+    assert [each.files.read("note") for each in (sandbox, neighbour)] == [b"travels", b"is moved"]
+    assert sandbox.refresh().host == neighbour.info.host == "empty"
 
 
 def test_a_worker_that_is_killed_while_suspending_finishes_after_its_restart(own_fleet):

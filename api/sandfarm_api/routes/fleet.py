@@ -5,13 +5,16 @@ from marshmallow import Schema, fields
 from sandfarm_api.endpoints import Call, Routes
 from sandfarm_api.fields import Timestamp
 from sandfarm_api.schemas import page_of
-from sandfarm_core.states import Isolation
+from sandfarm_core.errors import not_found
+from sandfarm_core.records import Host, Sandbox
+from sandfarm_core.states import Isolation, SandboxState
 
 routes = Routes()
 
 
 class HostSchema(Schema):
     id = fields.String()
+    state = fields.String(metadata={"enum": ["ready", "draining", "drained"]})
     isolation = fields.Enum(Isolation, by_value=True)
     seen_at = Timestamp()
     cpu_capacity = fields.Integer()
@@ -21,7 +24,62 @@ class HostSchema(Schema):
     warm_machines = fields.Integer()
 
 
+class MoveSchema(Schema):
+    id = fields.String()
+    project = fields.String()
+    outcome = fields.String(metadata={"enum": ["moved", "suspended"]})
+    loses_processes = fields.Boolean()
+
+
+class DrainPreviewSchema(Schema):
+    sandboxes = fields.List(fields.Nested(MoveSchema))
+    tasks = fields.Integer(metadata={"description": "Jobs, shards and builds that the drain would wait for."})
+
+
 @routes.add("GET", "/hosts", reply=page_of(HostSchema), for_operators=True)
 def list_hosts(call: Call) -> dict[str, Any]:
     """List the worker hosts (operators only)"""
     return {"data": call.farm.store.hosts.all()}
+
+
+@routes.add("GET", "/hosts/<host_id>", reply=HostSchema(), for_operators=True)
+def get_host(call: Call, host_id: str) -> Host:
+    """Get a worker host (operators only)"""
+    if host := call.farm.store.hosts.get(host_id):
+        return host
+    raise not_found("host", host_id)
+
+
+@routes.add("GET", "/hosts/<host_id>/drain", reply=DrainPreviewSchema(), for_operators=True)
+def preview_drain(call: Call, host_id: str) -> dict[str, Any]:
+    """See what draining a host would do (operators only)
+
+    It counts a sandbox as moved if another host is of the right kind and size, however full that host is now.
+    """
+    host, store = get_host(call, host_id), call.farm.store
+    alike = [h for h in store.hosts.all() if (h.isolation, h.kind) == (host.isolation, host.kind) and h.id != host.id]
+
+    def move_of(sandbox: Sandbox) -> dict[str, Any]:
+        shape = sandbox.shape
+        has_room = any(not h.is_draining and h.cpus >= shape.cpus and h.memory_mib >= shape.memory_mib for h in alike)
+        return {
+            "id": sandbox.id,
+            "project": sandbox.project,
+            "outcome": "moved" if has_room and sandbox.state is not SandboxState.PAUSED else "suspended",
+            "loses_processes": host.isolation is Isolation.CONTAINER,
+        }
+
+    living = [sandbox for sandbox in store.sandboxes.on_host(host_id) if not sandbox.end_reason]
+    return {"sandboxes": list(map(move_of, living)), "tasks": len(store.tasks.placed_on(host_id))}
+
+
+@routes.add("POST", "/hosts/<host_id>/drain", reply=HostSchema(), for_operators=True)
+def drain_host(call: Call, host_id: str) -> Host:
+    """Give a host no more work, and move its sandboxes away (operators only)"""
+    return call.farm.store.hosts.set_draining(host_id, True)
+
+
+@routes.add("POST", "/hosts/<host_id>/resume", reply=HostSchema(), for_operators=True)
+def resume_host(call: Call, host_id: str) -> Host:
+    """Give a host work again (operators only)"""
+    return call.farm.store.hosts.set_draining(host_id, False)

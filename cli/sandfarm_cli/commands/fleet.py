@@ -1,15 +1,57 @@
+import time
+from typing import Annotated
+
 import typer
 
 from sandfarm_cli.commands import backup, projects
 from sandfarm_cli.commands.options import connect
-from sandfarm_cli.output import JsonFlag, print_table
+from sandfarm_cli.output import JsonFlag, print_json, print_record, print_table, say
 
-hosts = typer.Typer(help="See the worker hosts (operators only).", no_args_is_help=True)
+hosts = typer.Typer(help="See and drain the worker hosts (operators only).", no_args_is_help=True)
 GROUPS = {"host": hosts, "project": projects.app, "key": projects.keys, "backup": backup.app}
+
+HostId = Annotated[str, typer.Argument(metavar="HOST")]
 
 
 @hosts.command("list")
 def list_hosts(as_json: JsonFlag = False) -> None:
     """List the hosts and how full they are."""
-    columns = "id isolation reserved_cpus cpu_capacity reserved_memory_mib memory_capacity_mib warm_machines"
+    columns = "id state isolation reserved_cpus cpu_capacity reserved_memory_mib memory_capacity_mib warm_machines"
     print_table(connect().request("GET", "/v1/hosts")["data"], columns, as_json)
+
+
+@hosts.command()
+def drain(
+    host_id: HostId,
+    preview: Annotated[bool, typer.Option("--preview", help="Only show what would become of its work.")] = False,
+    wait: Annotated[bool, typer.Option("--wait", help="Return once it is empty.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Give a host no more work, let its jobs finish, and move its sandboxes away."""
+    from sandfarm.calls import path_of
+
+    client, path = connect(), path_of("hosts", host_id)
+    plan = client.request("GET", f"{path}/drain")
+    if preview and as_json:
+        return print_json(plan)
+    losses = sum(move["loses_processes"] for move in plan["sandboxes"])
+    say(f"tasks: {plan['tasks']}; sandboxes: {len(plan['sandboxes'])}, of which {losses} lose their processes")
+    if preview:
+        return print_table(plan["sandboxes"], "id project outcome loses_processes", as_json)
+    host = client.request("POST", f"{path}/drain")
+    while wait and host["state"] == "draining":
+        time.sleep(1)
+        host = client.request("GET", path)
+    print_record(host, as_json)
+    if wait and host["state"] != "drained":
+        say("someone has resumed the host")
+        raise typer.Exit(1)
+    return None
+
+
+@hosts.command()
+def resume(host_id: HostId, as_json: JsonFlag = False) -> None:
+    """Give a host work again."""
+    from sandfarm.calls import path_of
+
+    print_record(connect().request("POST", path_of("hosts", host_id, "/resume")), as_json)

@@ -16,7 +16,7 @@ function actions.update(request)
   end
   local is_on_host = sandbox.state == 'running' or sandbox.state == 'paused'
   if request.lifetime_s then
-    sandbox.lifetime_s = request.lifetime_s
+    sandbox.lifetime_s, sandbox.remaining_s = request.lifetime_s, nil
     if is_on_host then
       set_expiry(sandbox, request.lifetime_s)
     end
@@ -102,7 +102,8 @@ function actions.mark_running(request)
   end
   if sandbox.state == 'starting' then
     sandbox.started_at = now
-    set_expiry(sandbox, sandbox.lifetime_s)
+    set_expiry(sandbox, sandbox.remaining_s or sandbox.lifetime_s)
+    sandbox.remaining_s = nil
   end
   redis.call('DEL', key('sandbox-env', sandbox.id))
   clear_pending(sandbox)
@@ -134,6 +135,10 @@ function actions.mark_saved(request)
     return nil
   end
   if operation.kind == 'sandbox.suspend' then
+    if operation.is_move and sandbox.state == 'running' then  -- A move does not lengthen its life.
+      sandbox.remaining_s = math.max(1, (sandbox.expires_at - now) / 1000)
+      redis.call('SADD', key('moving'), sandbox.id)
+    end
     sandbox.saved = hold_saved(request.saved)
     set_expiry(sandbox, request.retention_s)
     enter_suspension(sandbox)
@@ -190,6 +195,7 @@ function actions.heartbeat(request)
   for _, counter in ipairs({'reserved_cpus', 'reserved_memory_mib', 'batch_cpus', 'batch_memory_mib'}) do
     host[counter] = known and known[counter] or 0
   end
+  host.is_draining = known and known.is_draining or nil
   save_host(host)
   redis.call('DEL', key('host', host.id, 'starting'))
   for _, id in ipairs(request.operations) do
@@ -205,6 +211,18 @@ function actions.heartbeat(request)
   end
 end
 
+function actions.set_draining(request)
+  local host = load_host(request.id)
+  if not host then
+    return refuse('not_found', "there is no host '" .. request.id .. "'")
+  end
+  host.is_draining = request.is_draining or nil
+  save_host(host)
+  redis.call(request.is_draining and 'SADD' or 'SREM', key('draining'), host.id)
+  announce_room()
+  return host
+end
+
 function actions.remove_host(request)
   local host = load_host(request.id)
   local is_starting = request.silent_ms > 0 and redis.call('EXISTS', key('host', request.id, 'starting')) == 1
@@ -218,5 +236,6 @@ function actions.remove_host(request)
     retry_task(load('task', id), request.message)
   end
   redis.call('HDEL', key('hosts'), host.id)
+  redis.call('SREM', key('draining'), host.id)
   return true
 end

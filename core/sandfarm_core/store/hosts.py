@@ -32,6 +32,9 @@ class Hosts:
         """Keep a host's sandboxes from being given up while its worker prepares, without offering room."""
         self._redis.set(f"sf:host:{host_id}:starting", 1, ex=HOST_FRESH_S)
 
+    def set_draining(self, host_id: str, is_draining: bool) -> Host:
+        return self._actions.must("set_draining", Host, id=host_id, is_draining=is_draining)
+
     def remove(self, host_id: str, message: str, if_silent_for_s: float = 0) -> bool:
         """Forget a host, and end its sandboxes as lost."""
         silent_ms = if_silent_for_s * 1000

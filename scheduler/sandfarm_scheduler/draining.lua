@@ -1,0 +1,43 @@
+-- Moves sandboxes off draining hosts. It follows `transitions.lua`, and uses its functions.
+--
+--   sf:draining   set  the hosts that are draining
+--   sf:moving     set  sandboxes that a drain has suspended, and that are to be woken elsewhere
+
+local MOVES_AT_ONCE = 4  -- for each host
+local MOVE_RETRY_MS = 30000
+
+local function next_to_move(host_id)
+  local busy, chosen = 0, nil
+  for _, id in ipairs(redis.call('SMEMBERS', key('host', host_id, 'sandboxes'))) do
+    local sandbox = load('sandbox', id)
+    if sandbox.pending == 'sandbox.suspend' then
+      busy = busy + 1
+    elseif not sandbox.pending and not (sandbox.move_tried_on == host_id and now < sandbox.move_again_at) then
+      chosen = chosen or sandbox
+    end
+  end
+  return busy < MOVES_AT_ONCE and chosen
+end
+
+function actions.suspend_next(request)
+  for _, host_id in ipairs(redis.call('SMEMBERS', key('draining'))) do
+    local sandbox = next_to_move(host_id)
+    if sandbox then
+      sandbox.move_tried_on, sandbox.move_again_at = host_id, now + MOVE_RETRY_MS
+      local fields = {memory = keeps_memory(sandbox, request), is_move = true}
+      return begin_on_host(sandbox, request.operation_id, 'sandbox.suspend', fields)
+    end
+  end
+end
+
+-- One that no host can take stays suspended, and wakes when it is next used.
+function actions.wake_next(request)
+  for id in function() return redis.call('SPOP', key('moving')) or nil end do
+    local sandbox = load('sandbox', id)
+    local operation = sandbox and sandbox.state == 'suspended' and not refuse_transition(sandbox, request)
+      and begin[request.kind](sandbox, request)
+    if operation then
+      return operation
+    end
+  end
+end
