@@ -35,6 +35,8 @@ class Tenancy:
         self._machines: dict[Placement, Machine] = {}
         self._being_started: set[Tenant] = set()
         self._cold_starts = threading.Semaphore(2 * (os.cpu_count() or 1))
+        # A template's start-up may take minutes, and must not hold up other starts.
+        self._slow_starts = threading.Semaphore(8 * (os.cpu_count() or 1))
         self.agent = backend.agent
         self.pool = WarmPool(settings, backend, self._spare_memory_mib)
 
@@ -74,7 +76,7 @@ class Tenancy:
         with self._making_room(tenant):
             on_phase("preparing")
             self._backend.prepare(blueprint)
-            with self._cold_starts:
+            with self._slow_starts if blueprint.startup else self._cold_starts:
                 on_phase("starting")
                 machine = self._backend.start(blueprint)
             return self._hand_over(machine, tenant, template, env)
