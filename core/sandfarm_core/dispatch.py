@@ -39,6 +39,8 @@ def celery_app(settings: Settings) -> Celery:
         worker_hijack_root_logger=False,
         worker_prefetch_multiplier=0,  # A queue has one consumer, so there is nobody to leave tasks to.
     )
+    if settings.redis_url.startswith("rediss://"):  # Left alone, kombu would trust any certificate.
+        app.conf.broker_use_ssl = {"ssl_cert_reqs": "required", "ssl_check_hostname": True}
     return app
 
 
