@@ -113,12 +113,14 @@ def test_not_by_a_request_that_servers_read_in_two_ways(guest, internet):
         get("allowed.test", "/", "Content-Length: 4", "Transfer-Encoding: chunked") + "0\r\n\r\n",
         "CONNECT neighbour.test:80 HTTP/1.1\r\nHost: allowed.test\r\n\r\n",
         "GET / HTTP/1.0\r\n\r\n",
+        get("allowed.test", "/", "Transfer_Encoding: chunked"),
+        get("allowed.test", "/a" * 4097),
     ]
 
     statuses = [converse(guest, "allowed.test", 80, "-", trick)[0] for trick in tricks]
     upgrade = get("allowed.test", "/upgrade", "Connection: Upgrade", "Upgrade: h2c", "X_Forwarded_Host: second.test")
 
-    assert statuses == ["403", "400", "400", "400", "403", "400"]
+    assert statuses == ["403", "400", "400", "400", "403", "400", "400", "414"]
     assert converse(guest, "allowed.test", 80, "-", upgrade) == ["200"]
     assert [request.headers.keys() for request in internet.requests] == [["Host"]]
 

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from sandfarm_cli.commands.network import parse_policy_option
 from sandfarm_cli.embedded.state import StateFolder
 from sandfarm_core.addresses import is_public
+from sandfarm_core.egress import names
 from sandfarm_core.egress.policy import decode_policy, parse_policy
 from sandfarm_core.egress.profiles import PROFILES
 from sandfarm_core.egress.secrets import parse_binding
@@ -187,6 +188,33 @@ def test_no_spelling_enters_a_denied_path(path):
     assert not allows(policy, "a.com", method="Post", path=path)
 
 
+def test_denying_a_profile_denies_publishing_too():
+    assert not allows({"allow": ["*"], "deny": ["python-packages"]}, "pypi.org", method="POST")
+
+
+def test_a_path_is_parsed_once_however_many_prefixes_there_are(monkeypatch):
+    prefixes = [f"/p{n}" for n in range(32)]
+    rules = Rules(parse_policy({"allow": ["a.com"], "deny": [{"host": "a.com", "paths": prefixes}]}))
+    rules.check_request(Target("a.com", 443), "GET", "/first")
+    decoded = []
+    monkeypatch.setattr(names, "unquote", lambda text: decoded.append(text) or text)
+
+    rules.check_request(Target("a.com", 443), "GET", "/second")
+
+    assert 0 < len(decoded) < len(prefixes)
+
+
+def test_a_service_stays_closed_while_its_name_does_not_resolve(monkeypatch):
+    def fail(*_, **__):
+        raise OSError
+
+    settings = Settings(redis_url="redis://:p@10.0.0.5/0")
+    before = surroundings.read_surroundings(settings)
+    monkeypatch.setattr(surroundings.socket, "getaddrinfo", fail)
+
+    assert ("10.0.0.5", 6379) in surroundings.read_surroundings(settings).services == before.services
+
+
 def test_denying_some_requests_ends_passthrough():
     rules = Rules(parse_policy({"allow": ["internet"], "deny": [{"host": "a.com", "methods": ["PUT"]}]}))
 
@@ -307,12 +335,12 @@ def test_any_dns_query_is_answered_or_ignored(tail):
 
 
 def test_names_never_share_a_stand_in_address():
-    book, names = guest_dns.NameBook(), [f"{n * 7919:x}.example.com" for n in range(1000)]
-    assert len({guest_dns.NameBook().address_of(name) for name in names}) < len(names)  # Some hashes collide.
+    book, hosts = guest_dns.NameBook(), [f"{n * 7919:x}.example.com" for n in range(1000)]
+    assert len({guest_dns.NameBook().address_of(name) for name in hosts}) < len(hosts)  # Some hashes collide.
 
-    addresses = [book.address_of(name) for name in names]
+    addresses = [book.address_of(name) for name in hosts]
 
-    assert [book.name_of(address) for address in addresses] == names
+    assert [book.name_of(address) for address in addresses] == hosts
 
 
 def test_a_sealed_value_opens_only_with_its_key_and_for_its_record():

@@ -66,10 +66,10 @@ def test_an_echo_is_masked_even_under_a_rule_that_would_not_inspect(fleet, creat
     guest = create({"allow": ["internet"], "secrets": ["bearer", "basic"]})
     pair = base64.b64encode(f"me:{value[::-1]}".encode()).decode()
 
-    reply = curl(guest, "--include", "--compressed", "https://allowed.test/echo")
+    reply = curl(guest, "--include", "--compressed", "--range", "0-4", "https://allowed.test/echo")
 
     assert (sent(internet), sent(internet, "X-Key")) == ([f"Basic {pair}"], [value])
-    assert sent(internet, "Accept-Encoding") == ["identity"]
+    assert (sent(internet, "Accept-Encoding"), sent(internet, "Range")) == (["identity"], [None])
     assert f'"X-Key": "{"*" * len(value)}"' in reply
     assert reply.count(f"Basic {'*' * len(pair)}") == 2  # in a header and in the body
 

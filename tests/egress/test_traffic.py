@@ -45,6 +45,8 @@ def test_methods_paths_wildcards_and_denials_are_enforced(create, internet):
     assert "X-HTTP-Method-Override" not in internet.requests[0].headers
     assert status(guest, "https://a.b.wild.test/") == 200
     assert status(guest, "-X", "POST", "https://allowed.test/v1") == 403
+    assert status(guest, "-X", "GET", "--data", "out", "https://allowed.test/v1") == 403
+    assert status(guest, "-H", "Connection: Upgrade", "-H", "Upgrade: websocket", "https://allowed.test/v1") == 403
     assert status(guest, "--path-as-is", "https://allowed.test/v1/%2e%2e/admin") == 403
     assert "The rule is: deny allowed.test:80" in curl(guest, "http://allowed.test/v1")
     assert f"The rule is: deny {SECOND}/32" in curl(guest, "http://second.test/")
@@ -262,6 +264,9 @@ def test_an_upstream_proxy_carries_what_is_allowed_with_its_own_password(other_f
         assert curl(guest, "https://a.behind.test/") == "this is a.behind.test 200"
         assert curl(guest, "http://b.behind.test/x") == f"forwarded for Basic {'*' * 12} 200"
         assert [status(guest, f"https://{name}.test/") for name in ("allowed", "closed", "second")] == [200, 403, 403]
+        tunnels = internet.tunnels[:]
+        guest.network.set("internet")
+        assert status(guest, "http://c.behind.test/") == 200  # although it refuses a tunnel to port 80
 
-    assert internet.tunnels == [("CONNECT", "a.behind.test:443", login), ("GET", "http://b.behind.test/x", login)]
+    assert tunnels == [("CONNECT", "a.behind.test:443", login), ("GET", "http://b.behind.test/x", login)]
     assert not any("Proxy-Authorization" in request.headers for request in internet.requests)

@@ -114,6 +114,8 @@ class _Proxy(BaseHTTPRequestHandler):
         if self.command == "GET":
             page = f"forwarded for {self.headers['Proxy-Authorization']}"
             return self.wfile.write(f"HTTP/1.1 200 OK\r\nContent-Length: {len(page)}\r\n\r\n{page}".encode())
+        if self.path.endswith(":80"):
+            return self.wfile.write(b"HTTP/1.1 403 Forbidden\r\nContent-Length: 0\r\n\r\n")
         with socket.create_connection((FIRST, int(self.path.rpartition(":")[2]))) as origin:
             self.wfile.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
             other = {origin: self.request, self.request: origin}

@@ -1,6 +1,7 @@
 """Host names and URL paths, read so that the proxy and a server cannot take them for different things."""
 
 import re
+from functools import cached_property
 from urllib.parse import unquote
 
 _LABEL = r"[a-z0-9_](?:[a-z0-9_-]{0,61}[a-z0-9_])?"
@@ -16,28 +17,35 @@ def domain_name(text: str) -> str | None:
     return name if is_name and not _NUMBER.fullmatch(name.rpartition(".")[2]) else None
 
 
-def is_plain_path(path: str) -> bool:
-    """Whether no server would leave a folder for it, however it decodes the path."""
-    return _loose_segments(path) is not None
+class UrlPath:
+    """It is parsed at most once, however many prefixes it is compared with."""
 
+    def __init__(self, text: str) -> None:
+        self.text = text
 
-def is_surely_under(path: str, prefix: str) -> bool:
-    """For allowing. A prefix ends at a slash: `/v1` covers `/v1` and `/v1/a`, but not `/v10`."""
-    return is_plain_path(path) and (path == prefix or path.startswith(prefix.removesuffix("/") + "/"))
+    @property
+    def is_plain(self) -> bool:
+        """Whether no server would leave a folder for it, however it decodes the path."""
+        return self._loose_segments is not None
 
+    def is_surely_under(self, prefix: str) -> bool:
+        """For allowing. A prefix ends at a slash: `/v1` covers `/v1` and `/v1/a`, but not `/v10`."""
+        return (self.text == prefix or self.text.startswith(prefix.removesuffix("/") + "/")) and self.is_plain
 
-def may_be_under(path: str, prefix: str) -> bool:
-    """For denying: whether any server might read the path as one under the prefix."""
-    segments, wanted = _loose_segments(path), _loose_segments(prefix) or []
-    return segments is None or segments[: len(wanted)] == wanted
+    def may_be_under(self, prefix: "UrlPath") -> bool:
+        """For denying: whether any server might read the path as one under the prefix."""
+        segments, wanted = self._loose_segments, prefix._loose_segments or []
+        return segments is None or segments[: len(wanted)] == wanted
 
-
-def _loose_segments(path: str) -> list[str] | None:
-    for _ in range(_MAX_DECODINGS):
-        path = unquote(path)
-    if unquote(path) != path or re.search(r"[\x00-\x1f\ufffd]|%u", path, re.IGNORECASE):
-        return None
-    segments = [re.split(r"[;?#]", segment)[0].strip() for segment in re.split(r"[/\\]", path.lower())]
-    if any(segment and not segment.strip(". ") for segment in segments):
-        return None
-    return [segment.rstrip(".") for segment in segments if segment]
+    @cached_property
+    def _loose_segments(self) -> list[str] | None:
+        path = self.text
+        for _ in range(_MAX_DECODINGS):
+            path = unquote(path)
+        if unquote(path) != path or re.search(r"[\x00-\x1f\ufffd]|%u", path, re.IGNORECASE):
+            return None
+        bare = re.sub(r"[;?#][^/]*", "", path.lower().replace("\\", "/"))
+        segments = [segment.strip() for segment in bare.split("/")]
+        if any(segment and not segment.strip(". ") for segment in segments):
+            return None
+        return [segment.rstrip(".") for segment in segments if segment]

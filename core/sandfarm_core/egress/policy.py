@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeVar, get_args
 import msgspec
 from msgspec import Struct
 
-from sandfarm_core.egress.names import domain_name, is_plain_path
+from sandfarm_core.egress.names import UrlPath, domain_name
 from sandfarm_core.egress.profiles import PROFILES
 from sandfarm_core.errors import invalid
 
@@ -104,7 +104,7 @@ def parse_name(given: str, field: str) -> str:
 def parse_path(given: object, field: str) -> str:
     if not isinstance(given, str) or not re.fullmatch(r"/[!-~]{0,1023}", given) or re.search(r"[?#*;]", given):
         raise invalid(field, "must be the start of a path, such as /v1, percent-encoded and without `?#*;`")
-    if not is_plain_path(given):
+    if not UrlPath(given).is_plain:
         raise invalid(field, "must not have a `.` or `..` segment")
     return given
 

@@ -18,6 +18,7 @@ from sandfarm_workers.programs import run
 
 _DEFAULT_PORTS = {"http": 80, "https": 443, "redis": 6379, "rediss": 6379}
 _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----", re.DOTALL)
+_last_resolved: dict[str, set[str]] = {}  # A failed look-up must not open a service.
 
 
 def check_settings(settings: Settings) -> None:
@@ -111,8 +112,9 @@ def _services(settings: Settings, gateways: Iterable[str]) -> set[tuple[str, int
             endpoints.add((url.hostname, url.port or _DEFAULT_PORTS.get(url.scheme, 0)))
     if upstream := _upstream(settings):
         endpoints.add((upstream.host, upstream.port))
-    found: set[tuple[str, int]] = set()
     for host, port in endpoints:
         with suppress(OSError):
-            found.update((str(entry[4][0]), port) for entry in socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))
-    return found
+            _last_resolved[host] = {
+                str(entry[4][0]) for entry in socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+            }
+    return {(address, port) for host, port in endpoints for address in _last_resolved.get(host, ())}

@@ -54,7 +54,7 @@ class Connection:
         self.request: tuple[str, str] | None = None
         self._permit: Callable[[Rules], object] | None = None
         self._addresses: list[Address] = []
-        self._failures: dict[Target, Refused | Unreachable] = {}
+        self._failures: dict[tuple[Target, bool], Refused | Unreachable] = {}
 
     def permit(self, check: Callable[[Rules], str]) -> str:
         """Pass a check now, and stay open only for as long as later policies pass it too."""
@@ -69,10 +69,15 @@ class Connection:
         for address in self._addresses:
             self.guest.rules.check_address(self.target, address)
 
+    @property
+    def _attempt(self) -> tuple[Target, bool]:
+        """An upstream proxy that refuses a tunnel may still forward plain HTTP."""
+        return self.target, self.protocol == "http" and self.commons.outside.has_upstream
+
     def check_target(self) -> None:
         """Raises if nothing could be allowed there, or if dialing it has failed already."""
         self.guest.rules.check_destination(self.target)
-        if failure := self._failures.get(self.target):
+        if failure := self._failures.get(self._attempt):
             raise failure
 
     async def dial(self, *, secure: bool = False) -> Origin:
@@ -86,7 +91,7 @@ class Connection:
         try:
             self.origin = await self.commons.outside.dial(self.target, admit, for_plain_http=self.protocol == "http")
         except (Refused, Unreachable) as failure:
-            self._failures[self.target] = failure
+            self._failures[self._attempt] = failure
             raise
         if self.origin.address:
             self._addresses = [self.origin.address]

@@ -99,6 +99,8 @@ class HttpRelay:
         def check(rules: Rules) -> str:
             if not {secret.name for secret in secrets} <= {secret.name for secret in rules.secrets_for(target, path)}:
                 raise Refused("a secret that the request carried was withdrawn")
+            if requests.writes_like_post(request):
+                rules.check_request(target, "POST", path)
             return rules.check_request(target, method, path)
 
         if connection.origin and not (connection.origin.target == target and connection.origin.socket.is_quiet()):
@@ -120,7 +122,7 @@ class HttpRelay:
             secrets,
             is_tls=is_tls,
             limits_methods=rules.limits_methods(target),
-            is_masked=bool(literals),
+            is_masked=bool(rules.secrets_of(target)),
             forwarder=forwarder,
         )
         connection.log("allowed", rule=rule, secrets=tuple(secret.name for secret in secrets))

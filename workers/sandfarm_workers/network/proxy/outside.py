@@ -73,6 +73,7 @@ class Outside:
 
     def configure(self, surroundings: Surroundings) -> None:
         self.boundary = Boundary(surroundings)
+        self.has_upstream = surroundings.upstream is not None
         self._surroundings = surroundings
         self._resolver = dns.asyncresolver.Resolver(configure=False)
         self._resolver.nameservers = [dns.nameserver.Do53Nameserver(*server) for server in surroundings.resolvers]

@@ -21,6 +21,8 @@ _REROUTING = {
     *(b"x-original-host", b"x-original-url", b"x-rewrite-url"),
 }
 _METHOD_OVERRIDES = {b"x-http-method", b"x-http-method-override", b"x-method-override"}
+_FRAMING = {b"content-length", b"transfer-encoding"}
+_MAX_PATH_BYTES = 8192
 _USUALLY_WITH_BODY = {b"POST", b"PUT", b"PATCH"}
 
 
@@ -47,12 +49,25 @@ def check_form(request: h11.Request) -> None:
     """Refuse what the origin might read otherwise than the proxy does."""
     if request.method.upper() == b"CONNECT" or not request.target.startswith(b"/") or b"#" in request.target:
         raise Refused("the request must name a path, not a URL or a tunnel; a sandbox needs no proxy setting")
+    if len(path_of(request)) > _MAX_PATH_BYTES:
+        raise Refused(f"the path is longer than {_MAX_PATH_BYTES} bytes", status=414)
+    if any(b"_" in name and _spelling(name) in _FRAMING for name, _ in request.headers):
+        raise Refused("the request misspells Content-Length or Transfer-Encoding", status=400)
     if header(request, b"content-length") and header(request, b"transfer-encoding"):
         raise Refused("the request has both Content-Length and Transfer-Encoding", status=400)
 
 
 def wants_websocket(request: h11.Request) -> bool:
     return request.method == b"GET" and header(request, b"upgrade").lower() == b"websocket"
+
+
+def has_body(request: h11.Request) -> bool:
+    return bool(header(request, b"transfer-encoding") or header(request, b"content-length").strip(b"0"))
+
+
+def writes_like_post(request: h11.Request) -> bool:
+    """Whether a method for reading is used to send: in a body, or through a websocket."""
+    return wants_websocket(request) or (request.method in (b"GET", b"HEAD") and has_body(request))
 
 
 def outgoing(
@@ -68,11 +83,10 @@ def outgoing(
     authority = str(target).removesuffix(":443" if is_tls else ":80").encode()
     added: Headers = [(secret.binding.header.encode(), secret.header_value) for secret in secrets]
     dropped = _HOP_BY_HOP | _REROUTING | {b"host"} | (_METHOD_OVERRIDES if limits_methods else set())
-    if is_masked:  # A compressed echo would not be found.
+    if is_masked:  # An echo would not be found if it were compressed, or fetched in parts.
         added.append((b"Accept-Encoding", b"identity"))
-        dropped |= {b"sec-websocket-extensions", b"te"}
-    has_body = header(request, b"transfer-encoding") or header(request, b"content-length").strip(b"0")
-    if has_body and request.method not in _USUALLY_WITH_BODY:
+        dropped |= {b"sec-websocket-extensions", b"te", b"range", b"if-range", b"request-range"}
+    if has_body(request) and request.method not in _USUALLY_WITH_BODY:
         added.append((b"Connection", b"close"))  # A server that ignores the body would read it as the next request.
     elif wants_websocket(request):  # No other upgrade: after one to HTTP/2, requests would pass unchecked.
         added += [(b"Connection", b"Upgrade"), (b"Upgrade", b"websocket")]

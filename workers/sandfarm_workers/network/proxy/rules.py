@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv6Address, ip_network
 
 from sandfarm_core.addresses import unwrapped
-from sandfarm_core.egress.names import is_surely_under, may_be_under
+from sandfarm_core.egress.names import UrlPath
 from sandfarm_core.egress.policy import Mode, Policy, Rule, port_range, profile_rules
 from sandfarm_core.egress.secrets import OpenSecret
 
@@ -36,6 +36,7 @@ class Refused(Exception):
 class _Matcher:
     def __init__(self, rule: Rule, profile: str | None, *, allows: bool) -> None:
         self.rule = rule
+        self.paths = [UrlPath(prefix) for prefix in rule.paths]
         self.label = ("" if allows else "deny ") + (f"{profile}: {rule}" if profile else str(rule))
         is_raw = rule.is_for_addresses and not rule.is_for_some_requests
         self.mode: Mode = rule.mode or ("tcp" if is_raw else "inspect")
@@ -57,7 +58,9 @@ def _matchers(entries: Iterable[Rule | str], *, allows: bool) -> list[_Matcher]:
     found = []
     for entry in entries:
         if isinstance(entry, str):
-            found += [_Matcher(rule, entry, allows=allows) for rule in profile_rules(entry)]
+            # A profile allows only reading, but denying it must not leave writing open.
+            rules = [rule if allows else Rule(rule.host) for rule in profile_rules(entry)]
+            found += [_Matcher(rule, entry, allows=allows) for rule in rules]
         else:
             found.append(_Matcher(entry, None, allows=allows))
     return found
@@ -80,14 +83,15 @@ class Rules:
         return any(allow.covers_host(name) for allow in self._allow)
 
     def check_request(self, target: Target, method: str, path: str) -> str:
+        asked = UrlPath(path)
         for deny in self._covering(self._deny, target):
             has_method = not deny.rule.methods or method.upper() in deny.rule.methods
-            if has_method and (not deny.rule.paths or any(may_be_under(path, prefix) for prefix in deny.rule.paths)):
+            if has_method and (not deny.rule.paths or any(map(asked.may_be_under, deny.paths))):
                 raise Refused(f"the policy denies {method} to {target}", rule=deny.label)
         candidates = self._covering(self._allow, target)
         for allow in candidates:
             has_method = not allow.rule.methods or method in allow.rule.methods
-            if has_method and (not allow.rule.paths or any(is_surely_under(path, p) for p in allow.rule.paths)):
+            if has_method and (not allow.rule.paths or any(map(asked.is_surely_under, allow.rule.paths))):
                 return allow.label
         if not candidates:
             raise self._unlisted(target)
@@ -128,10 +132,11 @@ class Rules:
 
     def secrets_for(self, target: Target, path: str) -> list[OpenSecret]:
         """Of several for one header, that with the longest path."""
+        asked = UrlPath(path)
         by_header = {
             secret.binding.header.lower(): secret
             for secret in sorted(self.secrets_of(target), key=lambda secret: len(secret.binding.path or ""))
-            if secret.binding.path is None or is_surely_under(path, secret.binding.path)
+            if secret.binding.path is None or asked.is_surely_under(secret.binding.path)
         }
         return list(by_header.values())
 
