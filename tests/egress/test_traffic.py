@@ -8,7 +8,7 @@ import json
 import pytest
 
 from sandfarm_guest import trust
-from tests.egress.probes import HOLD, also_in_the_lab, converse, curl, get, lines_of, python, status
+from tests.egress.probes import HOLD, converse, curl, get, lines_of, python, status
 from tests.support.internet import ECHO_PORT, FIRST, PACKAGE, PROXY_PORT, SECOND
 from tests.support.processes import eventually
 
@@ -212,7 +212,6 @@ for n in range(200):
     assert "proxy" not in fleet.worker.output()[logged:]
 
 
-@also_in_the_lab
 def test_pip_installs_through_a_profile(create, internet):
     guest = create("python-packages")
 
