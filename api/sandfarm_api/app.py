@@ -4,7 +4,7 @@ import functools
 
 from flask import Flask, Response, g, jsonify
 
-from sandfarm_api import prometheus, stream
+from sandfarm_api import dashboard, prometheus, stream
 from sandfarm_api.failures import error_response
 from sandfarm_api.farm import Farm
 from sandfarm_api.openapi import openapi_document
@@ -74,6 +74,7 @@ def create_app() -> Flask:
         app.add_url_rule(endpoint.path, endpoint.view.__name__, endpoint.serve, methods=[endpoint.method])
     stream.register(app)
     app.add_url_rule(forward.PATH, view_func=forward.forward_port, websocket=True)
+    app.register_blueprint(dashboard.blueprint)
     app.add_url_rule("/metrics", view_func=prometheus.serve_metrics)
     document = functools.cache(lambda: openapi_document(ENDPOINTS))
 

@@ -14,7 +14,8 @@ from sandfarm_core.tokens import Signer
 def serve(settings: Settings) -> NoReturn:
     settings.require("redis_url", "signing_key")
     open_object_store(settings)
-    Signer(settings.signing_key)  # A bad setting gets one clear error here, not a traceback from each process.
+    # A bad setting gets one clear error here, not a traceback from each process.
+    Signer(settings.signing_key, settings.public_key)
     store = Store(settings)
     store.database.wait_until_reachable()
     if settings.operator_key:
