@@ -102,10 +102,16 @@ def _serve(settings: Settings, host: HostFolder) -> None:
             store.garbage.remove(folder)
 
     stopping = threading.Event()
-    every_second = (heartbeat, look_after_host, collect_garbage, egress.look_after, templates.look_after)
-    chores = [_repeating(chore, _CHORE_INTERVAL_S, stopping) for chore in every_second]
+    pace = max(1.0, settings.time_scale / 2)  # A slow host would spend much of its time on chores.
     sampler = Sampler(settings, host_id, store, tenancy)  # It knows which sandboxes are due.
-    chores.append(_repeating(sampler.sample, min(0.5, settings.metrics_interval_s), stopping))
+    intervals_s: dict[Callable[[], None], float] = {
+        heartbeat: _CHORE_INTERVAL_S,
+        **dict.fromkeys(
+            (look_after_host, collect_garbage, egress.look_after, templates.look_after), pace * _CHORE_INTERVAL_S
+        ),
+        sampler.sample: pace * min(0.5, settings.metrics_interval_s),
+    }
+    chores = [_repeating(chore, interval_s, stopping) for chore, interval_s in intervals_s.items()]
 
     def offer_room() -> None:
         prepared.set()
