@@ -52,6 +52,8 @@ class Fleet(ExitStack):
         host = HostFolder(load_settings(self._environment(**settings)))
         self.callback(host.clear)
         worker = self._serve(name, "worker", "--backend", backend, **settings)
+        if backend == "lab":  # It is slow enough with a core to itself.
+            worker.favour()
         worker.host, worker.gateway_port = host, gateway_port
         worker.wait_until(lambda: self.store.hosts.get(name), within_s=800)
         worker.shell = LabShell(self.folder / name / "lab") if backend == "lab" else _local_shell

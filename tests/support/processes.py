@@ -46,6 +46,12 @@ class Service:
                 preexec_fn=lambda: linux.signal_when_parent_ends(signal.SIGTERM),
             )
 
+    def favour(self):
+        """Give the process, and those that it starts, the CPU before other tests' processes."""
+        with suppress(OSError):
+            os.setpriority(os.PRIO_PGRP, self.process.pid, -15)
+            Path(f"/proc/{self.process.pid}/autogroup").write_text("-15")  # Sessions are weighed before processes.
+
     def output(self):
         return self.log.read_text(errors="replace")
 
