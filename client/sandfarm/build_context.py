@@ -56,7 +56,7 @@ class BuildContext:
         paths: dict[str, Path] = {}
         for source in sources:
             found = dict(self._find("", self._folder, _pattern_of(source)))
-            if not found and _pattern_of(source):
+            if not found and _pattern_of(source) and not re.search(r"[*?[]", source):  # A pattern may match nothing.
                 message = f"COPY: {source} is not in {self._folder}, or .dockerignore leaves it out"
                 raise InvalidRequest(message, "invalid_request")
             paths |= found

@@ -192,6 +192,11 @@ class _Parser:
                 word += characters.popleft().replace("$", "$$")
             elif character == "$" and not re.match(r"[A-Za-z_{]", following):
                 word += "$$"
+            elif character == "$" and following != "{":
+                name = ""
+                while characters and re.match(r"\w", characters[0], re.ASCII):
+                    name += characters.popleft()
+                word += f"${{{name}}}"  # or it would run into what follows a quote
             else:
                 braces = max(0, braces + (character + following == "${") - (character == "}"))
                 word += character

@@ -86,7 +86,7 @@ function actions.submit_build(request)
   if answer then
     return answer
   end
-  build.import_key = request.import_key
+  build.is_import = request.import_key and true
   add_task(build, request.project, (redis.call('GET', key('project', request.project, 'seq')) or 0) + 1)
   insert('task', build)
   index_build(build)
@@ -94,8 +94,8 @@ function actions.submit_build(request)
   if request.credentials then
     redis.call('SET', key('build-credentials', build.id), cjson.encode(request.credentials))
   end
-  if build.import_key then
-    redis.call('HSET', key('imports'), build.import_key, build.id)
+  if request.import_key then
+    redis.call('HSET', key('imports'), request.import_key, build.id, build.id, request.import_key)
   end
   remember(request.project, request, build.id)
   announce_room()
@@ -163,7 +163,8 @@ function actions.admit_task()
   local hosts = hosts_open_to_tasks()
   for _, project in ipairs(projects_by_claim()) do
     local task, host = first_with_room('task', key('project', project, 'tasks'), function(waiting)
-      return quota_allows_placing(waiting)
+      -- The sandboxes that wait for an import may hold the whole quota. It runs none of the project's code.
+      return (waiting.is_import or quota_allows_placing(waiting))
         and least_loaded_host(hosts, waiting, function(candidate) return takes_task(candidate, waiting) end)
     end)
     if task then

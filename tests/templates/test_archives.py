@@ -84,6 +84,15 @@ def test_an_image_holds_no_time_but_its_files(tmp_path):
     assert [path.stat().st_mtime for path in (root, root / "old", root / "new")] == [9, 5, 9]
 
 
+def test_a_folder_that_replaces_a_link_leaves_its_target_alone(tmp_path):
+    lower = tar_of({"opt/v1/tool": "", "opt/now": symlink("v1")})
+    upper = tar_of({"opt/now": folder(), "opt/now/.wh..wh..opq": "", "opt/now/new": ""})
+
+    tree = read_tree(conversion_of(tmp_path, lower, upper))
+
+    assert {path for path, node in tree.walk() if node.source} == {"opt/v1/tool", "opt/now/new"}
+
+
 def test_a_bomb_is_refused_by_its_header(tmp_path):
     member = tarfile.TarInfo("huge")
     member.size = 1 << 50
@@ -137,7 +146,7 @@ CONTEXT = tar_of({"a.txt": "a", "b.txt": "b", "src": folder(), "src/a.txt": "dee
     ("sources", "target", "expected"),
     [
         (["a.txt"], "new/name", {"new/name": "a"}),
-        (["./a.txt"], "new/", {"new/a.txt": "a"}),
+        (["./a.txt", "optional*"], "new/", {"new/a.txt": "a"}),
         (["*.txt"], "", {"a.txt": "a", "b.txt": "b"}),
         (["src"], "lib", {"lib/a.txt": "deep", "lib/sub/c[1]": "c"}),
         (["src/sub/c[1]", "/b.txt"], "x/", {"x/c[1]": "c", "x/b.txt": "b"}),
@@ -151,7 +160,7 @@ def test_copy_puts_files_where_docker_would(tmp_path, sources, target, expected)
     assert {str(p.relative_to(tmp_path)): p.read_text() for p in tmp_path.rglob("*") if p.is_file()} == expected
 
 
-@pytest.mark.parametrize(("source", "message"), [("*.txt", "must end with /"), ("*.md", r"nothing that matches \*.md")])
+@pytest.mark.parametrize(("source", "message"), [("*.txt", "must end with /"), ("c.md", "nothing that matches c.md")])
 def test_copy_refuses_what_it_would_get_wrong(tmp_path, source, message):
     with pytest.raises(Refusal, match=message):
         copying.copy(io.BytesIO(CONTEXT), [source], f"{tmp_path}/file", None, None)

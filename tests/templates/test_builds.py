@@ -123,7 +123,7 @@ def test_a_flood_of_output_is_cut_but_its_end_is_kept(client, busybox):
     assert any("lines are left out" in text for text in texts)
 
 
-def test_sandboxes_begin_with_the_server_up(client, busybox):
+def test_sandboxes_begin_with_the_server_up(client, stranger, busybox):
     start, ready = "sleep .3; echo $WORD > index.html; exec httpd -f -p 8000", "wget -qO- 127.0.0.1:8000"
     dockerfile = f"FROM {busybox}\nENV WORD=up\nUSER 7:8\nWORKDIR /site"
 
@@ -132,6 +132,8 @@ def test_sandboxes_begin_with_the_server_up(client, busybox):
 
     assert client.templates.build("child", from_template="site").release == site.release != other.release
     assert other.steps_run == 0
+    ours, theirs = (user.templates.build("bare", from_image=busybox, ready="true") for user in (client, stranger))
+    assert ours.release != theirs.release  # nor do they share a memory snapshot
     with client.create("child") as sandbox:
         assert sandbox.run(f"{ready}; stat -c %u:%g index.html").stdout == "up\n7:8\n"
         assert sandbox.info.memory_mib == 512

@@ -38,6 +38,8 @@ def plan(text, **args):
         ("ENV A=${EMPTY:-a b}${EMPTY-no}${SET:+${UNSET:-c}}${UNSET+no}", "a bc"),
         ("ENV A=5$ B={}", "5$"),
         ("ENV A=", ""),
+        ('ENV A="$SET"_a$SET"b"', "x y_ax yb"),
+        ("ARG TARGETOS\nENV A=$TARGETOS", "linux"),
         ("ENV A=1\nENV A=2 B=$A\nENV A=$B", "1"),
         ("ARG SET=arg\nENV A=$SET", "x y"),
         ("ARG GIVEN=default\nenv A=$GIVEN-$UNDECLARED", "given-"),
@@ -132,7 +134,7 @@ def test_a_context_holds_only_what_a_step_names_and_nothing_from_outside(tmp_pat
     (context / "in").symlink_to("other")
     (context / ".dockerignore").write_text("logs\n!logs/keep", encoding="utf-8-sig")
 
-    BuildContext(context).pack(["nam*", "out", "in", "logs"], packed := io.BytesIO())
+    BuildContext(context).pack(["nam*", "optional*", "out", "in", "logs"], packed := io.BytesIO())
 
     members = {member.name: member.issym() for member in tarfile.TarFile(fileobj=io.BytesIO(packed.getvalue()))}
     assert members == {"in": False, "logs/keep": False, "named": False, "out": True}

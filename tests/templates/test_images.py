@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import zstandard
 
-from sandfarm import InvalidRequest, SandboxEnded
+from sandfarm import Client, InvalidRequest, SandboxEnded
 from sandfarm.template_models import BuildFailed
 from tests.support.registry import CREDENTIALS, busybox_layer, folder, hard_link, symlink, tar_of
 
@@ -86,3 +86,11 @@ def test_an_image_that_is_of_no_use_says_why(client, registry):
         assert message in client.jobs.wait(job.id).error["message"]
     with pytest.raises(InvalidRequest, match="together"):
         client.create("polyglot", image="alpine")
+
+
+def test_an_import_is_not_held_up_by_the_quota_that_its_sandbox_fills(builders, busybox):
+    key = builders.new_project_key("frugal")
+    builders.client.request("PATCH", "/v1/projects/frugal", {"quotas": {"cpus": 1}})
+
+    with Client(builders.url, key) as client, client.create(image=busybox) as sandbox:
+        assert sandbox.run("echo in").stdout == "in\n"

@@ -78,7 +78,7 @@ def test_the_cache_evicts_the_oldest_that_nothing_needs(tmp_path):
 
 
 def test_a_template_has_a_warm_pool_of_its_own(client, builders, busybox):
-    client.templates.build("warm", from_image=busybox, pool_size=3)
+    client.templates.build("warm", from_image=busybox, ready="true", pool_size=3)
     eventually(lambda: builders.store.hosts.get("builder").warm_machines == 3)
     waiting = {folder.name for folder in builders.worker.host.machines.glob("*")}
 

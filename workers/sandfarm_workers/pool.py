@@ -15,6 +15,7 @@ log = structlog.get_logger()
 
 _DEMAND_LASTS_S = 600
 _RETRY_AFTER_S = 30
+_MAX_STARTING_UP = 4
 # A sandbox's first command follows at once on its claim, and should not compete with the refill.
 _REFILL_DELAY_S = 0.1
 
@@ -35,6 +36,7 @@ class WarmPool:
         self.limit = settings.pool_budget
         self._asked_at: dict[Blueprint, float] = {}
         self._failed_at: dict[Blueprint, float] = {}
+        self._starting_up: set[Blueprint] = set()
         self._changed = threading.Event()
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._keep_filled, name="pool", daemon=True)
@@ -71,6 +73,11 @@ class WarmPool:
                 self._ready.remove(entry)
         self._changed.set()
         return entry[1] if entry else None
+
+    def forget(self, blueprint: Blueprint) -> None:
+        """It was asked for, but will not be again."""
+        with self._lock:
+            self._asked_at.pop(blueprint, None)
 
     def give_way(self) -> None:
         """Free the memory that sandboxes have come to need."""
@@ -117,22 +124,38 @@ class WarmPool:
                 if self._add_one():
                     continue
             except Exception:
-                log.exception("the warm pool could not start a machine")
+                log.exception("the warm pool could not be reviewed")
             self._changed.wait()
             self._changed.clear()
             self._stopping.wait(_REFILL_DELAY_S)
 
     def _add_one(self) -> bool:
         now = time.monotonic()
-        self._failed_at = {key: at for key, at in self._failed_at.items() if now - at < _RETRY_AFTER_S}
-        blueprint = next((key for key in self._shrink_to(self._wanted()) if key not in self._failed_at), None)
-        if blueprint is None:
-            return False
+        with self._lock:
+            self._failed_at = {key: at for key, at in self._failed_at.items() if now - at < _RETRY_AFTER_S}
+        for blueprint in self._shrink_to(self._wanted()):
+            if blueprint in self._failed_at or blueprint in self._starting_up:
+                continue
+            if blueprint.startup is None:
+                self._add(blueprint)
+                return True
+            # It takes as long as a user's readiness check likes, which must not hold up the others.
+            if len(self._starting_up) < _MAX_STARTING_UP:
+                self._starting_up.add(blueprint)
+                threading.Thread(target=self._add, args=(blueprint,), name="pool start-up", daemon=True).start()
+        return False
+
+    def _add(self, blueprint: Blueprint) -> None:
         try:
             machine = self._backend.start(blueprint)
+            with self._lock:
+                self._ready.append((blueprint, machine))
+            if self._stopping.is_set():
+                self._shrink_to([])
         except Exception:
-            self._failed_at[blueprint] = time.monotonic()
-            raise
-        with self._lock:
-            self._ready.append((blueprint, machine))
-        return True
+            log.exception("the warm pool could not start a machine")
+            with self._lock:
+                self._failed_at[blueprint] = time.monotonic()
+        finally:
+            self._starting_up.discard(blueprint)
+            self._changed.set()

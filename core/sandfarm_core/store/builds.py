@@ -4,7 +4,7 @@ project:P:build:all      zset    the ids of the project's builds, which are task
 build-log:ID             zset    the objects that hold its log, by the number of lines up to their end
 build-credentials:ID     string  for its registry, until it ends
 build-waiters:ID         set     the jobs that wait for it
-imports                  hash    `P NAME HASH` to the open build of an image that callers with those credentials join
+imports                  hash    `P NAME HASH` to the open build that callers with those credentials join, and back
 tags:OWNER               hash    a template's name to its `Tag`
 tag-order:OWNER          zset    those names, by the counter `tag-seq` at their last move
 standing-pools           hash    `OWNER NAME` to the `Tag`, if it asks for warm machines

@@ -118,8 +118,8 @@ end
 -- The tag moves in the step that ends the build, so only a build that has succeeded can have moved it.
 local function end_build(build)
   redis.call('DEL', key('build-credentials', build.id))
-  if build.import_key then
-    redis.call('HDEL', key('imports'), build.import_key)
+  if build.is_import then
+    redis.call('HDEL', key('imports'), build.id, redis.call('HGET', key('imports'), build.id))
   end
   if build.state == 'succeeded' then
     point_tag(cjson.decode(build.result).tag)

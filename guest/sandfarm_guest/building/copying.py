@@ -41,7 +41,7 @@ def copy(context: BinaryIO, sources: list[str], target: str, owner: str | None, 
                 if _place(path, member, archive, placed):
                     layers.set_owner_and_mode(path, uid, gid, int(mode, 8) if mode else member.mode)
                 placed[parts] = path
-    if missing := [source for source, pattern in unmatched.items() if pattern]:
+    if missing := [source for source, pattern in unmatched.items() if pattern and not set("*?[") & set(source)]:
         raise Refusal("invalid_request", f"the context has nothing that matches {missing[0]}")
 
 

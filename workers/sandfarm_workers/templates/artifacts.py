@@ -58,7 +58,9 @@ class Recipe:
 
     @property
     def key(self) -> str:
-        return f"{self.kind}/{self.name or digest_of(self.inputs)}"
+        # Two projects' releases may have the same files, but must not share what a start command left in memory.
+        identity = [self.part_of, self.inputs] if self.part_of.startswith(_REMOVABLE) else self.inputs
+        return f"{self.kind}/{self.name or digest_of(identity)}"
 
 
 @dataclass(frozen=True)

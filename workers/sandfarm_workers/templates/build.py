@@ -25,6 +25,7 @@ from sandfarm_core.settings import Settings
 from sandfarm_core.store.builds import Cached
 from sandfarm_core.store.egress import NetworkLog
 from sandfarm_guest.protocol import MAX_CHUNK_BYTES, ProtocolError, tools_python
+from sandfarm_workers.backends.base import Blueprint
 from sandfarm_workers.batch.attempt import Attempt, Outcome, Superseded
 from sandfarm_workers.templates.artifacts import Artifacts, digest_of
 from sandfarm_workers.templates.build_log import BuildLog
@@ -93,17 +94,23 @@ class _Build:
         order, task = self._order, self._attempt.task
         for name in order.args.keys() - {step.name for step in order.steps if isinstance(step, Arg)}:
             self._log.say(f"warning: no ARG step after FROM declares {name}")
-        base = order.base or self._import(order.image or EMPTY_IMAGE)
-        steps, template = plan_steps(base, order.steps, order.args)
+        base, config = (order.base, ImageConfig()) if order.base else self._import(order.image or EMPTY_IMAGE)
+        if config.on_build:
+            self._log.say("warning: the image's ONBUILD instructions are ignored")
+        steps, template = plan_steps(base, order.steps, order.args, config.shell)
         template = replace(
             template,
             name=task.template.name,
             startup=order.startup or base.startup,
             network=order.network or base.network,
         )
-        variant = digest_of(StartupPlan.of(template)) if template.startup else ""
+        variant = digest_of([self._project, StartupPlan.of(template)]) if template.startup else ""
         template = replace(template, release=self._release_after(base.release, steps, variant))
-        self._try_out(template)
+        try:
+            self._try_out(template)
+        except Exception:
+            self._attempt.tenancy.pool.forget(Blueprint.of(template, task.shape))
+            raise
         self._log.say(f"{template.name} is ready, as release {template.release}")
         tag = Tag(
             owner=order.owner,
@@ -116,14 +123,15 @@ class _Build:
         cached = sum(step.action is not None for step in steps) - self._steps_run
         return BuildResult(tag=tag, steps_run=self._steps_run, steps_cached=cached)
 
-    def _import(self, image: str) -> Template:
+    def _import(self, image: str) -> tuple[Template, ImageConfig]:
         name = f"image {self._project} {image}"
         if not self._order.pull and (cached := self._stored.find(name)):
             self._log.say(f"using {image} as it was pulled before")
         else:
             with _failing_as("pull_failed", f"pulling {image}"):
                 cached = self._stored.name(name, self._pull(image), replace=True)
-        return _template_of(key_of(cached), msgspec.json.decode(cached.detail, type=ImageConfig))
+        config = msgspec.json.decode(cached.detail, type=ImageConfig)
+        return _template_of(key_of(cached), config), config
 
     def _pull(self, image: str) -> Cached:
         store, pulled = self._attempt.store, Pulled([], ImageConfig())

@@ -1,5 +1,6 @@
 """Works out, without running anything, what a build's steps will do and what the template's settings will be."""
 
+import platform
 import posixpath
 import shlex
 from dataclasses import dataclass
@@ -13,6 +14,12 @@ from sandfarm_core.variables import expand
 
 MAX_ENV_BYTES = 120_000
 _IMPLIED = {"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}  # The agent sets it.
+ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}.get(platform.machine(), platform.machine())
+_PREDEFINED_ARGS = {
+    prefix + name: value
+    for prefix in ("BUILD", "TARGET")
+    for name, value in {"OS": "linux", "ARCH": ARCHITECTURE, "PLATFORM": f"linux/{ARCHITECTURE}"}.items()
+}
 _BUILT_IN_CWD = "/home/user"
 _TITLE_CHARS = 200
 
@@ -42,7 +49,9 @@ class PlannedStep:
     is_forced: bool
 
 
-def plan_steps(base: Template, steps: list[Step], args: dict[str, str]) -> tuple[list[PlannedStep], Template]:
+def plan_steps(
+    base: Template, steps: list[Step], args: dict[str, str], shell: list[str] | None = None
+) -> tuple[list[PlannedStep], Template]:
     """Returns the steps, and `base` with the user, folder and variables that they leave."""
     user, cwd, env, declared = base.user, base.cwd or _BUILT_IN_CWD, dict(base.env), dict[str, str]()
     planned, is_forced = [], False
@@ -54,6 +63,8 @@ def plan_steps(base: Template, steps: list[Step], args: dict[str, str]) -> tuple
                     declared[step.name] = args[step.name]
                 case Arg() if step.default is not None:
                     declared[step.name] = expand(step.default, variables)
+                case Arg() if step.name in _PREDEFINED_ARGS:
+                    declared[step.name] = _PREDEFINED_ARGS[step.name]
                 case Env():
                     env |= {name: expand(value, variables) for name, value in step.values.items()}
                 case User():
@@ -62,7 +73,9 @@ def plan_steps(base: Template, steps: list[Step], args: dict[str, str]) -> tuple
                     cwd = _within(cwd, expand(step.path, variables))
                     action = Action("make_folder", {"path": cwd, "owner": user})
                 case Run():
-                    argv = ["/bin/sh", "-c", step.command] if isinstance(step.command, str) else step.command
+                    argv = (
+                        [*(shell or ["/bin/sh", "-c"]), step.command] if isinstance(step.command, str) else step.command
+                    )
                     as_user = expand(step.user, variables) if step.user else user
                     action = Action("run", {"command": argv, "user": as_user, "cwd": cwd, "env": declared | env})
                 case Copy():

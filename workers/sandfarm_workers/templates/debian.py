@@ -2,9 +2,11 @@
 
 import platform
 import tempfile
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from sandfarm_core.errors import HostError
 from sandfarm_workers.programs import run
 from sandfarm_workers.templates.jail import run_jailed
 from sandfarm_workers.templates.jailer import WORK, Cell
@@ -12,6 +14,7 @@ from sandfarm_workers.templates.jailer import WORK, Cell
 SUITE = "bookworm"
 PYTHON = "python3.11"  # the suite's
 IMAGE = "image.squashfs"
+_UNPACK_TIMEOUT_S = 1800
 
 
 def recipe_inputs(packages: Sequence[str], revision: int) -> dict[str, object]:
@@ -61,5 +64,11 @@ def unpack_image(image: Path, root: Path) -> None:
         "/image",
         "dev/*",
     ]
+    deadline = time.monotonic() + _UNPACK_TIMEOUT_S
+
+    def check() -> None:
+        if time.monotonic() > deadline:
+            raise HostError(f"unsquashfs did not finish within {_UNPACK_TIMEOUT_S} s")
+
     root.mkdir()
-    run_jailed(Cell(folder=str(root), argv=argv, shown={"/image": str(image)}, may_own_files=True))
+    run_jailed(Cell(folder=str(root), argv=argv, shown={"/image": str(image)}, may_own_files=True), check=check)

@@ -52,6 +52,11 @@ class FileTree:
 
     def add_layer(self, number: int, members: list[tarfile.TarInfo], *, has_whiteouts: bool) -> None:
         """Whiteouts hide only what lower layers have, wherever they stand in their own."""
+        for parts in sorted((_split(member.name) for member in members if member.isdir()), key=len):
+            # A folder takes the place of a lower link first, or its whiteouts would hit the link's target.
+            parent = self._folder(parts[:-1], create=False)
+            if parent and parts and parent.children.get(parts[-1], Node()).link:
+                del parent.children[parts[-1]]
         additions = []
         for position, member in enumerate(members):
             *folders, leaf = _split(member.name) or [""]

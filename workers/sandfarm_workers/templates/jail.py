@@ -27,6 +27,10 @@ _MAX_OUTPUT_BYTES = 1 << 20
 class JailedFailure(HostError):
     """The program ran, and failed."""
 
+    def __init__(self, errors: str) -> None:
+        super().__init__(errors[-2000:])
+        self.errors = errors  # uncut, so that a secret in them can be found whole
+
 
 def run_jailed(
     cell: Cell,
@@ -70,7 +74,7 @@ def run_jailed(
                 check()
                 checked_at = time.monotonic()
         if jailer.returncode:
-            errors.seek(max(0, errors.seek(0, 2) - 2000))
+            errors.seek(max(0, errors.seek(0, 2) - _MAX_OUTPUT_BYTES))
             cause = errors.read().decode(errors="replace").strip() or f"it ended with status {jailer.returncode}"
             raise (HostError if jailer.returncode == SETUP_FAILED else JailedFailure)(cause)
         output.seek(0)

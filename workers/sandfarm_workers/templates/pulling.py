@@ -3,7 +3,6 @@
 import base64
 import json
 import os
-import platform
 import re
 import stat
 from collections.abc import Callable
@@ -19,6 +18,7 @@ from sandfarm_core.images import ImageReference
 from sandfarm_core.settings import Settings
 from sandfarm_workers.machines import HostFolder
 from sandfarm_workers.network.surroundings import extra_roots, read_surroundings
+from sandfarm_workers.templates.build_plan import ARCHITECTURE
 from sandfarm_workers.templates.jail import JailedFailure, run_jailed
 from sandfarm_workers.templates.jailer import WORK, Cell
 from sandfarm_workers.templates.registry_gate import PROXY, RegistryGate, endpoints_of
@@ -26,7 +26,6 @@ from sandfarm_workers.templates.registry_gate import PROXY, RegistryGate, endpoi
 T = TypeVar("T")
 
 _MAX_DOCUMENT_BYTES = 4 << 20
-_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 _Setting = Annotated[str, Meta(max_length=4096, pattern=r"^[^\0]*\Z")]
 
 
@@ -38,6 +37,8 @@ class ImageConfig(Struct, frozen=True, rename="pascal"):
     user: _Setting | None = None
     working_dir: _Setting | None = None
     env: list[Value] | None = None
+    shell: list[_Setting] | None = None
+    on_build: list[Value] | None = None
 
 
 class _Image(Struct):
@@ -84,13 +85,12 @@ def pull(
         try:
             run_jailed(cell, host=HostFolder(settings), check=check, on_listening=gate.serve)
         except JailedFailure as error:
-            cause = _without(credentials, _skopeo_message(str(error)))
+            cause = _skopeo_message(_without(credentials, error.errors))
             raise PullFailed(f"{gate.problem} ({cause})" if gate.problem else cause) from None
     manifest = _read(folder / "manifest.json", _Manifest)
     found = _read(folder / manifest.config.file, _Image)
-    wanted = _ARCHITECTURES.get(platform.machine(), platform.machine())
-    if found.os != "linux" or found.architecture not in ("", wanted):
-        raise PullFailed(f"it is for {found.os[:40]}/{found.architecture[:40]}, and this host is linux/{wanted}")
+    if found.os != "linux" or found.architecture not in ("", ARCHITECTURE):
+        raise PullFailed(f"it is for {found.os[:40]}/{found.architecture[:40]}, and this host is linux/{ARCHITECTURE}")
     return Pulled([layer.file for layer in manifest.layers], found.config or ImageConfig())
 
 

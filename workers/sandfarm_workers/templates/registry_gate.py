@@ -66,8 +66,13 @@ class RegistryGate(ExitStack):
         return endpoints_of(registry)[0] in self._private
 
     def admit(self, host: str, port: int) -> list[str]:
-        """Return the addresses to connect to. The name is resolved only here, so it cannot change after the check."""
-        addresses = [str(entry[4][0]) for entry in socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)]
+        """Return the addresses to connect to. They are used as they are, so a name cannot change after the check."""
+        try:
+            addresses = [str(entry[4][0]) for entry in socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)]
+        except socket.gaierror:
+            if not self._surroundings.upstream or (host, port) in self._private:
+                raise
+            return []  # On some networks only the operator's proxy can resolve outside names.
         if (host, port) in self._private or all(is_open_to_pulls(item, port, self._surroundings) for item in addresses):
             return addresses
         raise Refused(f"{host}:{port} is not on the public internet, and not in SANDFARM_PRIVATE_REGISTRIES")
@@ -118,7 +123,8 @@ class RegistryGate(ExitStack):
     def _connect(self, host: str, port: int) -> socket.socket:
         upstream = None if (host, port) in self._private else self._surroundings.upstream
         cause: object = None
-        for address in self.admit(host, port):
+        addresses = self.admit(host, port)
+        for address in [host] if upstream else addresses:  # Such a proxy has rules of its own, by name.
             with ExitStack() as unless_connected:
                 try:
                     first_hop = (upstream.host, upstream.port) if upstream else (address, port)
