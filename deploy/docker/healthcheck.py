@@ -1,0 +1,38 @@
+#!/usr/bin/env python3
+"""Exits with 0 if the role that runs in this container does its work. Usage: healthcheck.py api|scheduler|worker"""
+
+import sys
+from http.client import HTTPConnection
+
+from redis import RedisError
+
+from sandfarm_core.settings import Settings, load_settings, split_address
+from sandfarm_core.store import Store
+from sandfarm_core.store.database import HOST_FRESH_S
+
+
+def api_problem(settings: Settings) -> str | None:
+    connection = HTTPConnection("127.0.0.1", split_address(settings.api_listen)[1], timeout=5)
+    connection.request("GET", "/readyz")
+    status = connection.getresponse().status
+    return None if status == 200 else f"/readyz answers {status}"
+
+
+def scheduler_problem(settings: Settings) -> str | None:
+    """A standby has nothing to show, so it counts as healthy while any scheduler leads."""
+    return None if Store(settings).database.redis.exists("sf:scheduler-lease") else "no scheduler leads"
+
+
+def worker_problem(settings: Settings) -> str | None:
+    host_id = settings.host_id or (settings.state_path / "host" / "id").read_text()
+    hosts = Store(settings).hosts
+    is_heard = hosts.get(host_id) and host_id not in hosts.silent_for(HOST_FRESH_S)
+    return None if is_heard else f"{host_id} sends no heartbeat"
+
+
+if __name__ == "__main__":
+    problem = {"api": api_problem, "scheduler": scheduler_problem, "worker": worker_problem}[sys.argv[1]]
+    try:
+        sys.exit(problem(load_settings()))
+    except (OSError, RedisError) as error:
+        sys.exit(str(error))

@@ -1,0 +1,71 @@
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: worker
+spec:
+  updateStrategy:
+    type: OnDelete # Sandboxes end with their worker's pod, so drain a host before you replace it.
+  selector:
+    matchLabels: {app.kubernetes.io/name: sandfarm, app.kubernetes.io/component: worker}
+  template:
+    metadata:
+      labels: {app.kubernetes.io/name: sandfarm, app.kubernetes.io/component: worker}
+    spec:
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      nodeSelector: {sandfarm/kvm: "true"}
+      tolerations:
+        - {key: sandfarm/worker, operator: Exists, effect: NoSchedule}
+      terminationGracePeriodSeconds: 60
+      containers:
+        - name: worker
+          image: sandfarm-worker
+          args: [sandfarm, serve, worker]
+          securityContext: {privileged: true}
+          envFrom:
+            - configMapRef: {name: sandfarm}
+          env:
+            - name: REDIS_PASSWORD
+              valueFrom: {secretKeyRef: {name: sandfarm, key: REDIS_PASSWORD}}
+            - name: SANDFARM_REDIS_URL
+              value: $(REDIS_SCHEME)://:$(REDIS_PASSWORD)@$(REDIS_ADDRESS)/0
+            - name: AWS_SECRET_ACCESS_KEY
+              valueFrom: {secretKeyRef: {name: sandfarm, key: S3_PASSWORD, optional: true}}
+            - name: SANDFARM_PUBLIC_KEY
+              valueFrom: {secretKeyRef: {name: sandfarm, key: SANDFARM_PUBLIC_KEY}}
+            - name: SANDFARM_SECRETS_KEY
+              valueFrom: {secretKeyRef: {name: sandfarm, key: SANDFARM_SECRETS_KEY}}
+            - name: POD_IP
+              valueFrom: {fieldRef: {fieldPath: status.podIP}}
+            - name: SANDFARM_GATEWAY_LISTEN
+              value: $(POD_IP):8701
+          ports:
+            - {name: gateway, containerPort: 8701}
+          resources: # Sandboxes are in cgroups of their own, which the kubelet does not count.
+            requests: {cpu: 500m, memory: 512Mi}
+          readinessProbe:
+            exec: {command: [healthcheck.py, worker]}
+            periodSeconds: 20
+            timeoutSeconds: 10
+          volumeMounts:
+            - {name: state, mountPath: /var/lib/sandfarm}
+            - {name: devices, mountPath: /dev}
+      volumes:
+        - name: state
+          hostPath: {path: /var/lib/sandfarm, type: DirectoryOrCreate}
+        - name: devices # for loop devices that are made after the pod starts
+          hostPath: {path: /dev}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: gateways
+spec:
+  podSelector:
+    matchLabels: {app.kubernetes.io/component: worker}
+  ingress:
+    - from:
+        - podSelector:
+            matchLabels: {app.kubernetes.io/component: api}
+      ports:
+        - port: gateway

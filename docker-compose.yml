@@ -1,0 +1,109 @@
+# A whole farm on one Linux machine. docs/deployment.md has the steps.
+name: sandfarm
+
+x-role: &role
+  build: {context: ., dockerfile: deploy/docker/Dockerfile, target: control}
+  restart: unless-stopped
+  depends_on:
+    redis: {condition: service_healthy}
+    s3: {condition: service_healthy}
+
+x-redis: &redis
+  SANDFARM_REDIS_URL: redis://:${REDIS_PASSWORD:?run deploy/make-secrets}@redis:6379/0
+  SANDFARM_LOG_FORMAT: json
+
+x-objects: &objects
+  SANDFARM_OBJECT_STORE: s3://sandfarm/farm
+  SANDFARM_S3_ENDPOINT: http://s3:9000
+  AWS_ACCESS_KEY_ID: sandfarm
+  AWS_SECRET_ACCESS_KEY: ${S3_PASSWORD:?run deploy/make-secrets}
+  AWS_DEFAULT_REGION: us-east-1
+  SANDFARM_SECRETS_KEY: ${SANDFARM_SECRETS_KEY:?run deploy/make-secrets}
+  SANDFARM_PUBLIC_KEY: ${SANDFARM_PUBLIC_KEY:?run deploy/make-secrets}
+
+x-health: &health
+  interval: 10s
+  timeout: 10s
+  start_period: 1m
+
+services:
+  api:
+    <<: *role
+    command: [sandfarm, serve, api]
+    environment:
+      <<: [*redis, *objects]
+      SANDFARM_API_LISTEN: 0.0.0.0:8700
+      SANDFARM_SIGNING_KEY: ${SANDFARM_SIGNING_KEY:?run deploy/make-secrets}
+      SANDFARM_OPERATOR_KEY: ${SANDFARM_OPERATOR_KEY:?run deploy/make-secrets}
+      SANDFARM_METRICS_TOKEN: ${SANDFARM_METRICS_TOKEN:-}
+      SANDFARM_PORT_DOMAIN: ${SANDFARM_PORT_DOMAIN:-localhost}
+    # Several replicas need a range, such as API_PUBLISH=127.0.0.1:8700-8703.
+    ports: ["${API_PUBLISH:-127.0.0.1:8700}:8700"]
+    cap_drop: [ALL]
+    healthcheck: {<<: *health, test: [CMD, healthcheck.py, api]}
+
+  scheduler:
+    <<: *role
+    command: [sandfarm, serve, scheduler]
+    environment: *redis
+    cap_drop: [ALL]
+    healthcheck: {<<: *health, test: [CMD, healthcheck.py, scheduler]}
+
+  # Restarting this container ends its sandboxes, which live in its PID namespace.
+  worker:
+    <<: *role
+    build: {context: ., dockerfile: deploy/docker/Dockerfile, target: worker}
+    # Each replica offers its gateway at its own address.
+    command: [sh, -c, 'SANDFARM_GATEWAY_LISTEN="$$(hostname):8701" exec sandfarm serve worker']
+    environment:
+      <<: [*redis, *objects]
+      SANDFARM_BACKEND: ${SANDFARM_BACKEND:-container}
+      SANDFARM_STATE_DIR: /var/lib/sandfarm
+      SANDFARM_HOST_CPUS: ${SANDFARM_HOST_CPUS:-}
+      SANDFARM_HOST_MEMORY_MIB: ${SANDFARM_HOST_MEMORY_MIB:-}
+    privileged: true
+    cgroup: host
+    volumes:
+      - /var/lib/sandfarm # without a name, so that each replica has its own
+      - /dev:/dev # A container's own /dev lacks the loop devices that are made after it starts.
+    stop_grace_period: 1m
+    # The first worker builds the base template.
+    healthcheck: {<<: *health, test: [CMD, healthcheck.py, worker], start_period: 15m}
+
+  redis:
+    image: redis:7-bookworm
+    restart: unless-stopped
+    command:
+      - redis-server
+      - --requirepass
+      - ${REDIS_PASSWORD:?run deploy/make-secrets}
+      - --dir
+      - /data
+      - --appendonly
+      - "yes"
+      - --maxmemory
+      - ${REDIS_MAXMEMORY:-1gb}
+      - --maxmemory-policy
+      - noeviction
+    environment:
+      REDISCLI_AUTH: ${REDIS_PASSWORD:?run deploy/make-secrets}
+    volumes: [redis:/data]
+    healthcheck: {<<: *health, test: [CMD-SHELL, redis-cli ping | grep -q PONG]}
+
+  s3:
+    build: {context: deploy/docker, dockerfile: s3.Dockerfile}
+    restart: unless-stopped
+    # On a single drive, a folder is a bucket.
+    command: [sh, -c, "mkdir -p /data/sandfarm && exec minio server --quiet --address :9000 /data"]
+    environment:
+      MINIO_ROOT_USER: sandfarm
+      MINIO_ROOT_PASSWORD: ${S3_PASSWORD:?run deploy/make-secrets}
+      MINIO_BROWSER: "off"
+      MINIO_UPDATE: "off"
+    volumes: [s3:/data]
+    cap_drop: [ALL]
+    healthcheck: {<<: *health, test: [CMD, curl, --fail, --silent, "http://127.0.0.1:9000/minio/health/cluster"]}
+
+volumes:
+  redis:
+  s3:
