@@ -26,7 +26,7 @@ def serve(settings: Settings) -> NoReturn:
         f"--workers={settings.api_processes}",
         "--worker-class=gevent",
         "--worker-connections=10000",
-        "--keep-alive=75",  # longer than a load balancer's idle time, so that it is the one to close
+        "--keep-alive=320",  # longer than a load balancer's idle time, so that it is the one to close
         "--graceful-timeout=3",  # Streams never finish by themselves, and their clients resume elsewhere.
         "--limit-request-line=8190",
         "--log-level=warning",
