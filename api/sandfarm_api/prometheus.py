@@ -79,8 +79,10 @@ def _hosts(fleet: Overview) -> Iterator[str]:
         yield from _family(name, description, [({"host": h.id}, getattr(h, attribute) * unit) for h in fleet.hosts])
     ages = [({"host": host.id}, (fleet.read_at - host.seen_at) / 1000) for host in fleet.hosts]
     yield from _family("host_heartbeat_age_seconds", "Time since the last heartbeat.", ages)
-    assert fleet.capacity
-    hosts = [({"state": "ready"}, fleet.capacity.hosts), ({"state": "silent"}, fleet.capacity.silent_hosts)]
+    capacity = fleet.capacity
+    assert capacity
+    states = {"ready": capacity.hosts, "draining": capacity.draining_hosts, "silent": capacity.silent_hosts}
+    hosts = [({"state": state}, number) for state, number in states.items()]
     yield from _family("hosts", "Hosts, by whether they can be given work.", hosts)
 
 

@@ -8,6 +8,7 @@ import pyte
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.support.fleet import Fleet
 from tests.support.judging import ADD, RIGHT
 from tests.support.processes import eventually
 
@@ -22,6 +23,14 @@ def browser():
     assert shutil.which("chromium"), "there is no chromium on the PATH; `scripts/test --full` installs it"
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-gpu", *_OFFLINE])
+
+
+@pytest.fixture(scope="module")
+def small_farm(workspace, prebuilt):
+    """Has room for one sandbox."""
+    with Fleet(workspace("small"), object_store=prebuilt(), api_processes=1, pool_size=0) as fleet:
+        fleet.start().add_worker("small", host_memory_mib=256)
+        yield fleet
 
 
 @pytest.fixture
@@ -108,12 +117,26 @@ def test_a_read_only_key_sees_every_page_but_no_terminal(container_farm, page, c
 
 
 @pytest.mark.full
-def test_an_operation_changes_live(own_fleet, page):
-    fleet = own_fleet(pool_size=0)
-    fleet.add_worker("small", host_memory_mib=256)
-    client = fleet.client
-    sign_in(page, fleet, fleet.key, "operations")
-    expect(page.get_by_text("No operations to show")).to_be_visible()
+def test_draining_a_host_shows_first_what_is_lost(small_farm, page):
+    with small_farm.client.create() as sandbox:
+        sign_in(page, small_farm, small_farm.key, "hosts")
+        page.get_by_role("button", name="Drain…").click()
+        expect(page.get_by_role("row").filter(has_text=sandbox.id)).to_contain_text("its processes end")
+        assert small_farm.store.hosts.get("small").state == "ready"
+
+        page.get_by_role("button", name="Drain this host").click()
+
+        expect(page.locator(".badge")).to_have_text("drained")
+        assert sandbox.refresh().host is None
+        page.get_by_role("button", name="Resume").click()
+        expect(page.locator(".badge")).to_have_text("ready")
+
+
+@pytest.mark.full
+def test_an_operation_changes_live(small_farm, page):
+    client = small_farm.client
+    sign_in(page, small_farm, small_farm.key, "operations")
+    expect(page.get_by_role("heading", name="Operations")).to_be_visible()
     in_the_way = client.create()
     waiting = client.create(wait=False)
     row = page.get_by_role("row").filter(has_text=waiting.id).filter(has_text="sandbox.create")
@@ -125,6 +148,7 @@ def test_an_operation_changes_live(own_fleet, page):
     phases = [phase.name for phase in client.operations.get(waiting.info.operation_id).phases]
     row.get_by_role("link", name="sandbox.create").click()
     expect(page.locator("tr:has(.timeline.wide) td:first-child")).to_have_text(phases)
+    waiting.delete()
 
 
 @pytest.mark.full

@@ -73,6 +73,15 @@ def test_a_silent_host_offers_no_capacity(world):
     )
 
 
+def test_a_draining_host_offers_no_capacity(world):
+    world.heartbeat()
+    world.store.hosts.set_draining("host", True)
+
+    capacity = world.store.stats.overview(None).capacity
+
+    assert (capacity.hosts, capacity.draining_hosts, capacity.silent_hosts, capacity.cpus) == (0, 1, 0, 0)
+
+
 def test_a_create_is_in_one_sample_and_an_idle_project_gets_none(world):
     world.heartbeat()
     running(world)

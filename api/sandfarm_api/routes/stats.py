@@ -31,6 +31,7 @@ class StatsQuery(Schema):
 class CapacitySchema(Schema):
     hosts = fields.Integer(metadata={"description": "Those that can be given work. The sizes are theirs."})
     silent_hosts = fields.Integer()
+    draining_hosts = fields.Integer(metadata={"description": "Drained ones too."})
     cpus = fields.Integer()
     reserved_cpus = fields.Integer()
     memory_mib = fields.Integer()

@@ -30,10 +30,11 @@ Totals = dict[tuple[str, ...], int]
 
 
 class Capacity(Struct, frozen=True, kw_only=True):
-    """All but `silent_hosts` is of the hosts that can be given work."""
+    """The sizes are those of the hosts that can be given work."""
 
     hosts: int
     silent_hosts: int
+    draining_hosts: int  # or drained
     cpus: int
     reserved_cpus: int
     memory_mib: int
@@ -68,14 +69,16 @@ class Overview(Struct, frozen=True, kw_only=True):
         if self.project is not None:
             return None
         fresh = [host for host in self.hosts if self.read_at - host.seen_at <= HOST_FRESH_S * 1000]
+        ready = [host for host in fresh if not host.is_draining]
         return Capacity(
-            hosts=len(fresh),
+            hosts=len(ready),
+            draining_hosts=len(fresh) - len(ready),
             silent_hosts=len(self.hosts) - len(fresh),
-            cpus=sum(host.cpu_capacity for host in fresh),
-            reserved_cpus=sum(host.reserved_cpus for host in fresh),
-            memory_mib=sum(host.memory_capacity_mib for host in fresh),
-            reserved_memory_mib=sum(host.reserved_memory_mib for host in fresh),
-            warm_machines=sum(host.warm_machines for host in fresh),
+            cpus=sum(host.cpu_capacity for host in ready),
+            reserved_cpus=sum(host.reserved_cpus for host in ready),
+            memory_mib=sum(host.memory_capacity_mib for host in ready),
+            reserved_memory_mib=sum(host.reserved_memory_mib for host in ready),
+            warm_machines=sum(host.warm_machines for host in ready),
         )
 
 

@@ -25,9 +25,9 @@ export function fill(parent, ...children) {
 }
 
 const TONES = {
-  good: ["succeeded", "allowed", "ready", "passed"],
+  good: ["succeeded", "allowed", "ready"],
   busy: ["running"],
-  waiting: ["queued", "starting", "stopping"],
+  waiting: ["queued", "starting", "stopping", "draining"],
   asleep: ["paused", "suspended"],
   bad: ["failed", "refused", "silent"],
 };

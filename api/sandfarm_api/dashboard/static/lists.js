@@ -1,34 +1,12 @@
 // The pages that are only tables.
 
-import { get } from "./api.js";
-import { badge, card, code, duration, filter, heading, labels, meter, moment, number, shape, size, table } from "./dom.js";
+import { badge, card, code, duration, filter, heading, labels, meter, moment, number, shape } from "./dom.js";
 import { listing } from "./listing.js";
 import { STATES } from "./operations.js";
-import { farmTime } from "./time.js";
-
-const HOST_FRESH_MS = 15_000;
 
 const state = (record) => badge(record.state);
 const created = (record) => moment(record.created_at);
 const took = (record, from) => record.ended_at && from && duration(Date.parse(record.ended_at) - Date.parse(from));
-
-export function hosts() {
-  const silenceMs = (host) => Math.max(0, farmTime.now() - Date.parse(host.seen_at));
-  const reserved = (part, whole, format) => meter(part, whole, `${format(part)} of ${format(whole)}`);
-  const rows = table(
-    {
-      Host: (host) => code(host.id),
-      State: (host) => badge(silenceMs(host) > HOST_FRESH_MS ? "silent" : "ready"),
-      Isolation: (host) => host.isolation,
-      "CPUs reserved": (host) => reserved(host.reserved_cpus, host.cpu_capacity, number),
-      "Memory reserved": (host) => reserved(host.reserved_memory_mib, host.memory_capacity_mib, size),
-      "Warm machines": (host) => host.warm_machines,
-      "Last heartbeat": (host) => moment(host.seen_at),
-    },
-    "No hosts. Start one with: sandfarm serve worker",
-  );
-  return { nodes: [heading("Hosts"), card(null, rows.node)], refresh: async () => rows.show((await get("hosts")).data) };
-}
 
 function outcome({ result, error }) {
   if (!result) return error?.message;

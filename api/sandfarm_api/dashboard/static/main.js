@@ -3,7 +3,8 @@
 
 import { ApiError, get, session } from "./api.js";
 import { el, fill } from "./dom.js";
-import { evaluations, hosts, jobs, templates } from "./lists.js";
+import { hosts } from "./hosts.js";
+import { evaluations, jobs, templates } from "./lists.js";
 import { operation, operations } from "./operations.js";
 import { overview } from "./overview.js";
 import { sandbox, sandboxes } from "./sandboxes.js";

@@ -17,7 +17,7 @@ function tiles({ sandboxes, jobs, evaluations, operations, capacity }) {
     tile("Open operations", number(operations.queued + operations.running), muted(`${number(operations.failed)} failed in all`)),
     ...(capacity
       ? [
-          tile("Hosts", number(capacity.hosts), muted(`${capacity.silent_hosts} silent · ${capacity.warm_machines} warm`)),
+          tile("Ready hosts", number(capacity.hosts), muted(`${capacity.silent_hosts} silent · ${capacity.draining_hosts} draining`)),
           reserved("CPUs reserved", capacity.reserved_cpus, capacity.cpus, number),
           reserved("Memory reserved", capacity.reserved_memory_mib, capacity.memory_mib, size),
         ]
