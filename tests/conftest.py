@@ -121,7 +121,8 @@ def s3(workspace):
 @pytest.fixture(scope="session")
 def container_farm(workspace, prebuilt, s3):
     bucket = s3.new_bucket("containers", copy_of=prebuilt(polyglot_recipe))
-    with Fleet(workspace("containers"), max_processes=256, **bucket) as fleet:
+    # The longer wait keeps /run_code's tests from depending on speed, as when `polyglot` is first unpacked.
+    with Fleet(workspace("containers"), max_processes=256, run_code_queue_s=120, **bucket) as fleet:
         fleet.worker = fleet.start().add_worker("plain", host_cpus=4, host_memory_mib=16384)
         fleet.isolation, fleet.slowness, fleet.bucket = "container", 1, "containers"
         yield fleet
