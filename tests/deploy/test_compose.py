@@ -93,7 +93,9 @@ def test_its_commands_and_settings_make_a_farm_with_two_workers(services, secret
         api, scheduler = project.start("api"), project.start("scheduler")
         upload = project.run("api", sys.executable, "-c", UPLOAD, folder_store)  # which spares building `base`
         assert upload.returncode == 0, upload.stderr
-        project.start("worker", "worker-1"), project.start("worker", "worker-2")
+        for worker in [project.start("worker", name) for name in ("worker-1", "worker-2")]:
+            # Its health check is too costly to poll.
+            worker.wait_until(lambda worker=worker: "worker ready" in worker.output(), within_s=300)
         project.wait_until_healthy("api", "scheduler", "worker-1", "worker-2")
 
         key = read_secrets(secrets_file)["SANDFARM_OPERATOR_KEY"]

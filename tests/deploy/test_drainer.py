@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 
 import boto3
+import pytest
 from botocore.stub import Stubber
 
 from terraform.files.drain_workers import release_drained
@@ -30,6 +31,7 @@ def run_round(fleet, states, released):
         stubs.assert_no_pending_responses()
 
 
+@pytest.mark.full
 def test_a_worker_is_released_only_once_its_sandbox_is_safe(own_fleet):
     fleet = own_fleet(pool_size=0)
     fleet.add_worker("i-leaving")
