@@ -16,7 +16,7 @@ HostId = Annotated[str, typer.Argument(metavar="HOST")]
 @hosts.command("list")
 def list_hosts(as_json: JsonFlag = False) -> None:
     """List the hosts and how full they are."""
-    columns = "id state isolation reserved_cpus cpu_capacity reserved_memory_mib memory_capacity_mib warm_machines"
+    columns = "id isolation state reserved_cpus cpu_capacity reserved_memory_mib memory_capacity_mib warm_machines"
     print_table(connect().request("GET", "/v1/hosts")["data"], columns, as_json)
 
 
