@@ -1,5 +1,6 @@
 import fcntl
 import os
+import re
 import shutil
 import signal
 
@@ -25,7 +26,10 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # The farms that the contract suite runs on. The last is runc on a cgroup v2 host, which the lab provides.
 FARMS = ["container_farm", "lab_farm", pytest.param("cgroup2_farm", marks=pytest.mark.full)]
-SLOW_IN_THE_LAB = ["test_lifecycle", "test_ports", "test_shell"]  # They run there with --full.
+# Without --full, the lab runs only these: the emulator takes seconds for each test, and half a minute for a snapshot.
+ALWAYS_IN_THE_LAB = re.compile(
+    r"test_(batch|commands|limits|isolation)\.py::(?!test_the_first_random)|round_trip|permissions"
+)
 COSTLY_GROUPS = ["lab_farm", "cgroup2_farm", "egress", "templates"]  # The longest go first.
 
 running_labs = {}
@@ -39,10 +43,6 @@ def farm_of(item):
     return getattr(item, "callspec", None) and item.callspec.params.get("farm")
 
 
-def is_heavy(item):
-    return item.get_closest_marker("full") or (farm_of(item) == "lab_farm" and item.path.stem in SLOW_IN_THE_LAB)
-
-
 def group_of(item):
     """Tests that share a costly farm, and so run in one process, one after the other."""
     names = [*item.fixturenames, farm_of(item), item.path.parent.name]
@@ -51,8 +51,11 @@ def group_of(item):
 
 @pytest.hookimpl(tryfirst=True)  # xdist reads the groups in the same hook
 def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if farm_of(item) == "lab_farm" and not ALWAYS_IN_THE_LAB.search(item.nodeid):
+            item.add_marker(pytest.mark.full)
     if not config.getoption("--full"):
-        heavy = [item for item in items if is_heavy(item)]
+        heavy = [item for item in items if item.get_closest_marker("full")]
         config.hook.pytest_deselected(items=heavy)
         items[:] = [item for item in items if item not in heavy]
     for item in items:

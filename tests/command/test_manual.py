@@ -14,7 +14,10 @@ PAGES = {
     "docs/api.md": ["sh"],
     "docs/jobs.md": ["python", "sh"],
     "docs/evaluation.md": ["python"],
-    **{f"docs/{name}.md": ["python"] for name in ("operations", "tenants", "lifecycle", "ports", "templates", "network")},
+    **{
+        f"docs/{name}.md": ["python"]
+        for name in ("operations", "tenants", "lifecycle", "ports", "templates", "network")
+    },
 }
 EXAMPLES = [
     pytest.param(language, code, id=f"{page}-{language}-{number}")

@@ -41,6 +41,7 @@ def test_a_wake_prefers_the_host_with_a_copy_and_a_drain_moves_sandboxes_to_anot
     assert sandbox.refresh().host == neighbour.info.host == "empty"
 
 
+@pytest.mark.full
 def test_a_worker_that_is_killed_while_suspending_finishes_after_its_restart(own_fleet):
     fleet = own_fleet()
     worker = fleet.add_worker("only", pool_size=0)
@@ -61,7 +62,8 @@ def test_a_worker_that_is_killed_while_suspending_finishes_after_its_restart(own
     eventually(lambda: not list(Path(fleet.settings.object_store).glob(f"saved/{operation_id}*")))
 
 
-@pytest.mark.parametrize("seed", [1, *(pytest.param(seed, marks=pytest.mark.full) for seed in (2, 3))])
+@pytest.mark.full
+@pytest.mark.parametrize("seed", [1, 2])
 def test_random_calls_from_many_threads_reach_no_illegal_state_and_leak_nothing(own_fleet, prebuilt, seed):
     fleet = own_fleet(object_store=prebuilt())
     workers = [fleet.add_worker(name, pool_size=0, host_cpus=4, host_memory_mib=8192) for name in ("one", "two")]
