@@ -18,6 +18,11 @@ from tests.support.fleet import leftovers, read_or_empty
 from tests.support.processes import ROOT, SANDFARM, clean_environment, eventually
 
 
+def parent_of(pid):
+    fields = read_or_empty(Path(f"/proc/{pid}/stat")).rpartition(")")[2].split()
+    return int(fields[1]) if fields else None
+
+
 class Embedded:
     def __init__(self, folder, objects):
         self.folder, self.program = folder, SANDFARM
@@ -89,8 +94,9 @@ def test_a_role_that_dies_is_started_again_and_down_cleans_up_after_a_killed_sup
     sandbox_id = sandfarm("sandbox", "create").stdout.strip()
 
     def pid_of(words):
-        (pid,) = [pid for pid, line in sandfarm.processes().items() if words in line]
-        return pid
+        """A child that has yet to start its program has the same arguments."""
+        found = [pid for pid, line in sandfarm.processes().items() if words in line]
+        return next(pid for pid in found if parent_of(pid) not in (None, *found))
 
     os.kill(pid_of("serve\0worker"), signal.SIGKILL)
     eventually(lambda: (sandfarm.state / "logs/worker.log").read_text().count("worker ready") == 2)

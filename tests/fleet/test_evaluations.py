@@ -1,3 +1,5 @@
+import pytest
+
 from sandfarm_core.dispatch import Dispatcher
 from sandfarm_scheduler.upkeep import Upkeep
 from tests.support.fleet import leftovers
@@ -5,6 +7,7 @@ from tests.support.judging import ADD, RIGHT, WRONG, results_of
 from tests.support.processes import eventually
 
 
+@pytest.mark.full
 def test_a_lost_shard_is_run_again_and_retention_removes_every_trace(own_fleet, folder_store):
     fleet = own_fleet(pool_size=0)
     doomed, _ = fleet.add_worker("doomed", host_cpus=1), fleet.add_worker("steady", host_cpus=1)

@@ -42,6 +42,7 @@ def test_strict_refuses_a_few_mbpp_problems_and_fails_no_reference(container_far
     assert 0 < len(rows) < 15
 
 
+@pytest.mark.full
 def test_humaneval_x_javascript(container_farm):
     rows = not_passed(container_farm, rows_of("humaneval_js.jsonl.gz"), "canonical_solution")
 
