@@ -26,7 +26,7 @@ def test_top_works_through_the_shell_with_resize_and_control_c(farm, sandbox):
     sandbox.run("for n in {1..30}; do sleep 600 & done")
     with in_terminal(farm, "shell", sandbox.id, cols=50, rows=12) as terminal:
         terminal.wait_for(PROMPT)
-        terminal.type("top -d 1\r")
+        terminal.type("top -d 1 -u user\r")  # A microVM would list its kernel's threads too.
         terminal.wait_until(lambda lines: header_of(lines) and "COMMAND" not in header_of(lines))
 
         terminal.resize(120, 30)

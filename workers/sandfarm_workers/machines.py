@@ -97,14 +97,16 @@ class HostFolder:
 
     def clear(self) -> None:
         """Remove every machine and every trace of the farm from the kernel. The cache stays."""
-        for machine in self.existing_machines():
+        machines = self.existing_machines()
+        for machine in machines:
             machine.destroy()
         self.cgroup.remove(self.patience_s)
         if os.path.ismount(self.spare_cgroup_root):
             linux.unmount(self.spare_cgroup_root)
         deadline = time.monotonic() + self.patience_s
         # The kernel detaches loop devices shortly after their last user ends.
-        while any(file.is_relative_to(self.machines) for file in linux.loop_devices().values()):
+        ids = {machine.id for machine in machines}
+        while any(f.is_relative_to(self.machines) or f.parent.name in ids for f in linux.loop_devices().values()):
             if time.monotonic() > deadline:
                 raise HostError(f"a loop device still uses a disk in {self.machines}")
             time.sleep(0.01)
@@ -128,6 +130,10 @@ class Machine:
 
     def is_alive(self) -> bool:
         return self.cgroup.is_populated()
+
+    def loop_device(self) -> Path | None:
+        """Found by the machine's id: the kernel shows the disk's path only from the root of its file system on."""
+        return next((device for device, file in linux.loop_devices().items() if file.parent.name == self.id), None)
 
     def pin(self, folders: set[Path]) -> None:
         """Keep folders of the cache from being evicted while this machine exists."""

@@ -131,7 +131,7 @@ def _enter_private_mounts() -> None:
 
 def _flush_disk(machine: Machine) -> None:
     """Make a frozen container's image consistent. Hosts will mount copies of it, so this is not left to the guest."""
-    device = next((device for device, file in linux.loop_devices().items() if file == machine.disk), None)
+    device = machine.loop_device()
     if device is None:
         raise HostError("its disk is no longer mounted")
     _enter_private_mounts()
