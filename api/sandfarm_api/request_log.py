@@ -39,7 +39,11 @@ class RequestLog:
             ids |= _ids_in(response)
             took_ms = round((time.monotonic() - g.began_at) * 1000, 1)
             route = request.url_rule and request.url_rule.rule
-            log.info("request", method=request.method, route=route, status=status, took_ms=took_ms, **_printable(ids))
+            facts = {"method": request.method, "route": route, "status": status, "took_ms": took_ms, **_printable(ids)}
+            if response.is_streamed:
+                log.info("request", **facts)
+            else:  # The caller need not wait for it.
+                response.call_on_close(lambda: log.info("request", **facts))
 
     def _keep_saving(self) -> None:
         while True:

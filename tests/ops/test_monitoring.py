@@ -72,6 +72,7 @@ def test_the_requests_of_all_processes_add_up(watched):
 
 def test_a_request_leads_to_its_operation_in_the_log(watched):
     def line_of(reply):
+        eventually(lambda: reply.headers["X-Request-Id"] in watched.api.output())
         lines = [json.loads(line) for line in watched.api.output().splitlines() if line.startswith("{")]
         (line,) = [line for line in lines if line.get("request_id") == reply.headers["X-Request-Id"]]
         return line

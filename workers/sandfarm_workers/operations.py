@@ -32,7 +32,9 @@ class Claimer:
         def handle(operation_id: str) -> None:
             with self._leases.hold(operation_id) as is_first:
                 if is_first and (claim := self._store.operations.claim(operation_id, self._host_id, first_phase)):
-                    log.info("operation claimed", kind=claim.operation.kind.value, sandbox_id=claim.sandbox.id)
-                    work(claim)
+                    try:
+                        work(claim)
+                    finally:  # not before, while someone waits
+                        log.info("operation handled", kind=claim.operation.kind.value, sandbox_id=claim.sandbox.id)
 
         return handle

@@ -148,6 +148,7 @@ class WarmPool:
     def _add(self, blueprint: Blueprint) -> None:
         try:
             machine = self._backend.start(blueprint)
+            self._backend.warm_up(machine)
             with self._lock:
                 self._ready.append((blueprint, machine))
             if self._stopping.is_set():

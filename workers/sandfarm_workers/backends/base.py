@@ -68,6 +68,9 @@ class Backend(ABC):
     def _prepare_restore(self, blueprint: Blueprint, saved: Path, *, memory: bool) -> Callable[[Machine], None]:
         """Like `prepare`, for what `save` wrote. No start-up is run, and processes stay frozen until `resume`."""
 
+    def warm_up(self, machine: Machine) -> None:  # noqa: B027
+        """Use a pooled machine's wait to make its first command quicker."""
+
     def restore(self, blueprint: Blueprint, fetch: Callable[[], Path], *, memory: bool) -> Machine:
         return self._launch(lambda: self._prepare_restore(blueprint, fetch(), memory=memory))
 

@@ -6,12 +6,14 @@ import socket
 import stat
 import subprocess
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from sandfarm_core.errors import HostError
+from sandfarm_core.errors import HostError, RequestError
 from sandfarm_core.records import Shape
 from sandfarm_core.states import Isolation
+from sandfarm_guest.protocol import ProtocolError
 from sandfarm_workers import cgroups, linux
 from sandfarm_workers.backends import oci
 from sandfarm_workers.backends.base import Backend, Blueprint
@@ -32,6 +34,10 @@ class ContainerBackend(Backend):
 
     def prepare(self, blueprint: Blueprint) -> Callable[[Machine], None]:
         return self._prepare_with(blueprint, blank_disk(self._artifacts.cache, blueprint.shape.disk_mib))
+
+    def warm_up(self, machine: Machine) -> None:
+        with suppress(OSError, RequestError, ProtocolError):  # A broken machine shows when it is claimed.
+            self.agent.run(machine, "/bin/true")  # fills the overlay's caches, and the agent's
 
     def pause(self, machine: Machine) -> None:
         machine.cgroup.freeze(self._host.patience_s)
