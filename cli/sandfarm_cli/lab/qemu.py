@@ -11,7 +11,8 @@ CPUS = 1  # With two, QEMU 7.2 can lock up when both enter microVMs at once.
 MEMORY_MIB = 4096
 GATEWAY_PORT = 8701
 SYSTEM, CODE, DISK, KERNEL, INITRD = "system.squashfs", "code.squashfs", "disk.ext4", "vmlinuz", "initrd.cpio"
-SHELL_SOCKET, FILES_SOCKET = "shell.sock", "files.sock"
+SHELL_SOCKET = "shell.sock"
+FILES_SOCKET = f"files-{os.getpid()}.sock"  # virtiofsd locks this name for the whole machine, and labs may share one.
 
 Address = tuple[str, int]
 
