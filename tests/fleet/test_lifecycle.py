@@ -68,9 +68,13 @@ def test_random_calls_from_many_threads_reach_no_illegal_state_and_leak_nothing(
     fleet = own_fleet(object_store=prebuilt())
     workers = [fleet.add_worker(name, pool_size=0, host_cpus=4, host_memory_mib=8192) for name in ("one", "two")]
     client, snapshots = fleet.client, []
-    sandboxes = [client.create() for _ in range(3)]
-    for sandbox in sandboxes:
+
+    def newcomer():
+        sandbox = client.create()
         sandbox.files.write("heirloom", "kept")
+        return sandbox
+
+    sandboxes = [newcomer() for _ in range(3)]
     snapshots.append(sandboxes[0].snapshot())
 
     def act(dice):
@@ -84,7 +88,7 @@ def test_random_calls_from_many_threads_reach_no_illegal_state_and_leak_nothing(
             lambda: sandboxes.extend(sandbox.fork(dice.randint(1, 2))): 1,
             lambda: sandboxes.append(client.create(snapshot=snapshot.id)): 1,
             lambda: client.snapshots.delete(snapshot): 1,
-            lambda: sandbox.delete(wait=False): 1,
+            lambda: (sandbox.delete(wait=False), sandboxes.extend(newcomer().fork())): 1,  # so that some are left
             lambda: seen.append(sandbox.files.read("heirloom")): 4,
         }
         try:
