@@ -11,12 +11,10 @@ import threading
 from collections.abc import Callable
 
 import structlog
-from msgspec.structs import replace
 from redis import RedisError
 
 from sandfarm_core.errors import SetupError
 from sandfarm_core.objects import open_object_store
-from sandfarm_core.records import HostOffer
 from sandfarm_core.settings import Settings, split_address
 from sandfarm_core.states import OperationKind, TaskKind
 from sandfarm_core.store import Store
@@ -31,6 +29,7 @@ from sandfarm_workers.leases import Leases
 from sandfarm_workers.machines import HostFolder
 from sandfarm_workers.metrics import Sampler
 from sandfarm_workers.network.egress import Egress
+from sandfarm_workers.offer import make_offer, refreshed
 from sandfarm_workers.operations import Claimer
 from sandfarm_workers.sandboxes import HostSandboxes
 from sandfarm_workers.saved_states import SavedStates
@@ -70,7 +69,7 @@ def _serve(settings: Settings, host: HostFolder) -> None:
     objects, recipes = open_object_store(settings), built_in_recipes(settings.debian_mirror)
     artifacts = Artifacts(objects, Cache(host.cache), log.info, recipes.values())
     backend = BACKENDS[settings.backend](settings, host, artifacts)
-    offer = _make_offer(settings, host_id, backend, listener)
+    offer = make_offer(settings, host_id, backend, listener)
     egress, machines = Egress(settings, host, store, backend.agent), host.existing_machines()
     tenancy, leases = Tenancy(settings, backend, egress, offer.memory_capacity_mib), Leases()
     tenancy.adopt(machines)
@@ -87,7 +86,7 @@ def _serve(settings: Settings, host: HostFolder) -> None:
     templates.announce_built_in()
 
     def heartbeat() -> None:
-        store.hosts.heartbeat(replace(offer, warm_machines=len(tenancy.pool)), leases.held())
+        store.hosts.heartbeat(refreshed(offer, host, tenancy), leases.held())
 
     def look_after_host() -> None:
         gateway.keep_running()
@@ -180,20 +179,3 @@ def _listen(settings: Settings) -> socket.socket:
         return socket.create_server(address, family=family, backlog=1024)
     except OSError as error:
         raise SetupError(f"cannot listen on SANDFARM_GATEWAY_LISTEN={settings.gateway_listen}: {error}") from None
-
-
-def _make_offer(settings: Settings, host_id: str, backend: Backend, listener: socket.socket) -> HostOffer:
-    cpus = settings.host_cpus or len(os.sched_getaffinity(0))
-    installed_mib = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20
-    memory_mib = settings.host_memory_mib or installed_mib - max(512, installed_mib // 16)  # The rest is the host's.
-    return HostOffer(
-        id=host_id,
-        isolation=backend.isolation,
-        kind=backend.host_kind,
-        gateway=settings.gateway_address or "{}:{}".format(*listener.getsockname()),
-        cpus=cpus,
-        memory_mib=memory_mib,
-        cpu_capacity=int(cpus * settings.cpu_overcommit),
-        batch_cpu_capacity=max(1, int(cpus * settings.batch_overcommit)),
-        memory_capacity_mib=int(memory_mib * settings.memory_overcommit),
-    )

@@ -63,7 +63,8 @@ busybox poweroff -f
 def _pinned_dependencies() -> list[str]:
     """Sandfarm's own requirements, at the versions that are installed beside it."""
     names = [re.split(r"[^\w.\[\]-]", line)[0] for line in importlib.metadata.requires("sandfarm") or []]
-    return [f"{name}=={importlib.metadata.version(name.partition('[')[0])}" for name in names if name != "pip"]
+    needed = [name for name in names if name not in ("mcp", "pip")]  # A worker imports neither.
+    return [f"{name}=={importlib.metadata.version(name.partition('[')[0])}" for name in needed]
 
 
 def system_recipe(mirror: str) -> Recipe:

@@ -1,0 +1,1 @@
+"""Other services' protocols, translated onto the functions that the native routes call."""

@@ -1,0 +1,1 @@
+"""What the E2B SDKs call."""
