@@ -12,6 +12,8 @@ RECORD_VERSION = 1
 Version = Literal[1]
 Role = Literal["operator", "member", "read-only"]
 IdleAction = Literal["pause", "suspend"]
+# `keep` is whatever keeps its processes: a microVM is suspended, and a container is paused.
+ExpiryAction = Literal["end", "pause", "suspend", "suspend_disk", "keep"]
 BASE_TEMPLATE, POLYGLOT_TEMPLATE = "base", "polyglot"
 
 
@@ -85,6 +87,10 @@ class Sandbox(Struct, frozen=True, kw_only=True):
     network: str | None = None  # JSON of its egress policy; without one, nothing gets out
     public_ports: str = ""  # separated by commas
     idle: IdlePolicy | None = None
+    on_expiry: ExpiryAction = "end"  # when its lifetime runs out
+    clock_stopped_at: int | None = None  # From then until it runs again, `expires_at` is the end of its retention.
+    retention_s: float | None = None  # if shorter than the farm's
+    annex: str | None = None  # JSON that a compatibility layer keeps for itself; forks inherit it
     origin: str | None = None  # the snapshot or the sandbox that it was made from
     pending: OperationKind | None = None  # the kind of its latest operation, while that is open
     is_uploading: bool = False  # That operation no longer needs it to stand still.

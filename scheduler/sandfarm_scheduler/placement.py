@@ -3,7 +3,18 @@
 import msgspec
 from msgspec import Struct
 
-from sandfarm_core.records import Change, Evaluation, IdlePolicy, Operation, Shape, Task, TaskOrder, Template, new_id
+from sandfarm_core.records import (
+    Change,
+    Evaluation,
+    ExpiryAction,
+    IdlePolicy,
+    Operation,
+    Shape,
+    Task,
+    TaskOrder,
+    Template,
+    new_id,
+)
 from sandfarm_core.states import Isolation
 from sandfarm_core.store import Store
 
@@ -23,9 +34,15 @@ class SandboxOrder(Struct, frozen=True, kw_only=True):
     isolation: Isolation | None = None
     network: str | None = None
     idle: IdlePolicy | None = None
+    on_expiry: ExpiryAction | None = None
+    retention_s: float | None = None
+    annex: str | None = None
     origin: str | None = None  # a snapshot to start from
     disk_only: bool = False  # without that snapshot's memory
     awaits: str | None = None  # a build, which gives the real template
+
+
+_RECORDED = [name for name in SandboxOrder.__struct_fields__ if name not in ("env", "disk_only", "awaits")]
 
 
 def once(idempotency: Idempotency | None) -> dict[str, str]:
@@ -38,8 +55,7 @@ class Placement:
 
     def submit(self, order: SandboxOrder, queue_timeout_s: float, idempotency: Idempotency | None = None) -> Change:
         """Record a sandbox, and place it at once if there is room. The caller dispatches the operation."""
-        copied = ("project", "template", "shape", "labels", "lifetime_s", "isolation", "network", "idle", "origin")
-        sandbox = {name: value for name in copied if (value := getattr(order, name)) is not None}
+        sandbox = {name: value for name in _RECORDED if (value := getattr(order, name)) is not None}
         return self._actions.must(
             "submit",
             Change,

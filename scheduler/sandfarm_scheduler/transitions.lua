@@ -50,10 +50,10 @@ local function save_state(sandbox, request, fields, prepare)
 end
 
 begin['sandbox.pause'] = function(sandbox, request)
-  if sandbox.state ~= 'running' then
+  if sandbox.state ~= 'running' and (sandbox.clock_stopped_at or not request.stops_clock or not sandbox.host) then
     return already_done(sandbox, request)
   end
-  return begin_on_host(sandbox, request.operation_id, request.kind)
+  return begin_on_host(sandbox, request.operation_id, request.kind, {stops_clock = request.stops_clock})
 end
 
 begin['sandbox.suspend'] = function(sandbox, request)
@@ -100,6 +100,7 @@ begin['sandbox.fork'] = function(sandbox, request)
         id = id, project = sandbox.project, origin = sandbox.id, template = sandbox.template, shape = sandbox.shape,
         isolation = sandbox.isolation, network = sandbox.network, idle = sandbox.idle,
         labels = request.labels or sandbox.labels, lifetime_s = request.lifetime_s or sandbox.lifetime_s,
+        on_expiry = sandbox.on_expiry, retention_s = sandbox.retention_s, annex = sandbox.annex,
         queue_timeout_ms = request.queue_timeout_ms,
       }
       add_sandbox(fork, request.create_ids[index], '{}', {memory = operation.memory})
@@ -145,7 +146,12 @@ function actions.transition(request)
     local message = 'sandbox ' .. sandbox.id .. ' has ended: ' .. sandbox.end_message
     return refuse('sandbox_ended', message, {reason = sandbox.end_reason})
   elseif sandbox.pending == request.kind and JOINABLE[request.kind] then
-    return change(sandbox)
+    local joined = change(sandbox)
+    if request.stops_clock and not joined.operation.stops_clock then
+      joined.operation.stops_clock = true
+      save('operation', joined.operation)
+    end
+    return joined
   elseif sandbox.pending or sandbox.state == 'queued' or sandbox.state == 'starting' then
     local message = 'sandbox ' .. sandbox.id .. ' is busy with ' .. (sandbox.pending or 'its start')
     return refuse('sandbox_not_ready', message, {operation_id = sandbox.operation_id})

@@ -11,6 +11,7 @@ from sandfarm_scheduler.placement import Idempotency, once
 class Transition(Struct, frozen=True):
     kind: OperationKind
     disk_only: bool = False  # Save or restore no memory.
+    stops_clock: bool = False  # A pause keeps the sandbox as long as a suspend would, and a wake renews its lifetime.
     name: str | None = None  # of a new snapshot
     snapshot: str | None = None  # to roll back to
     count: int = 0  # of forks
@@ -34,6 +35,7 @@ class Transitions:
             operation_id=new_id("op"),
             queue_timeout_ms=self._queue_timeout_ms,
             disk_only=wish.disk_only,
+            stops_clock=wish.stops_clock or None,
             name=wish.name,
             snapshot_id=wish.snapshot or new_id("snap"),
             fork_ids=[new_id("sb") for _ in range(wish.count)],

@@ -20,6 +20,18 @@ function actions.resign(request)
   end
 end
 
+-- A sandbox that cannot be suspended is paused, and only one that cannot be paused either is ended.
+local function rest_expired(sandbox, operation_id)
+  local kind, fields = 'sandbox.pause', {stops_clock = true}
+  local wish, is_microvm = sandbox.on_expiry, sandbox.isolation == 'microvm'
+  local suspends = wish ~= 'pause' and (wish ~= 'keep' or is_microvm)
+  if suspends and not sandbox.expiry_tried and not refuse_over_quota(sandbox.project, 'suspended', 1) then
+    kind, fields = 'sandbox.suspend', {memory = is_microvm and wish ~= 'suspend_disk'}
+  end
+  sandbox.expiry_tried = kind
+  return begin_on_host(sandbox, operation_id, kind, fields)
+end
+
 function actions.expire_next(request)
   local id = first_due('deadlines', now)
   if not id then
@@ -34,11 +46,17 @@ function actions.expire_next(request)
     return change(sandbox).operation
   elseif sandbox.state == 'starting' then
     return stop_sandbox(sandbox, request.operation_id, 'start_failed', 'its host did not start it in time').operation
-  elseif SAVING_KINDS[sandbox.pending] then  -- What is being saved is not thrown away.
-    redis.call('ZADD', key('deadlines'), now + POSTPONEMENT_MS, id)
-    return change(sandbox).operation
   end
-  local message = sandbox.state == 'suspended' and 'it was suspended for too long' or 'its lifetime ran out'
+  local is_retained = sandbox.clock_stopped_at or sandbox.state == 'suspended'
+  local is_to_rest = not is_retained and (sandbox.on_expiry or 'end') ~= 'end'
+  local operation = sandbox.pending and change(sandbox).operation
+  -- What is being put away is not thrown away.
+  if operation and (is_to_rest or SAVING_KINDS[operation.kind] or operation.stops_clock)
+      or is_to_rest and sandbox.expiry_tried ~= 'sandbox.pause' then
+    redis.call('ZADD', key('deadlines'), now + POSTPONEMENT_MS, id)
+    return operation or rest_expired(sandbox, request.operation_id)
+  end
+  local message = is_retained and 'it was ' .. sandbox.state .. ' for too long' or 'its lifetime ran out'
   return stop_sandbox(sandbox, request.operation_id, 'expired', message).operation
 end
 

@@ -28,7 +28,7 @@ def test_sandboxes_move_a_few_at_a_time_and_keep_their_deadlines(world):
     paused, *others = sandboxes = running(world, 6)
     world.begin(paused, OperationKind.PAUSE_SANDBOX)
     world.complete(world.claim(paused))
-    world.store.sandboxes.extend("p", others[0].id, 1000)
+    world.store.sandboxes.update("p", others[0].id, 1000)
     world.redis.set(
         key := f"sf:sandbox:{others[0].id}", world.redis.get(key).replace(b'"lifetime_s":1000', b'"lifetime_s":9000')
     )

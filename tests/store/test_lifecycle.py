@@ -56,7 +56,7 @@ def test_the_environment_is_forgotten_once_the_sandbox_runs(world, placed):
 def test_a_renewal_that_beats_the_scheduler_counts_and_a_later_one_is_refused(world, placed):
     world.complete(world.claim(placed))
     world.pass_deadline(placed)
-    world.store.sandboxes.extend("p", placed.id, 60)
+    world.store.sandboxes.update("p", placed.id, 60)
     world.upkeep.expire_overdue()
     assert world.now(placed).state == "running"
 
@@ -64,7 +64,7 @@ def test_a_renewal_that_beats_the_scheduler_counts_and_a_later_one_is_refused(wo
     world.upkeep.expire_overdue()
 
     with pytest.raises(RequestError, match="lifetime ran out"):
-        world.store.sandboxes.extend("p", placed.id, 60)
+        world.store.sandboxes.update("p", placed.id, 60)
 
 
 def test_a_silent_host_loses_its_sandboxes_and_its_queues(world, placed):

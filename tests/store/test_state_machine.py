@@ -107,7 +107,7 @@ class Lifecycle(RuleBasedStateMachine):
     @rule(sandbox=sandboxes)
     def extend(self, sandbox):
         with suppress(RequestError):
-            self.world.store.sandboxes.extend(sandbox.project, sandbox.id, 100)
+            self.world.store.sandboxes.update(sandbox.project, sandbox.id, 100)
 
     @rule(target=claims, sandbox=sandboxes, lease_lapsed=st.booleans(), at_once=st.booleans())
     def claim(self, sandbox, lease_lapsed, at_once):

@@ -47,7 +47,7 @@ class Simulation:
             case OperationKind.DELETE_SANDBOX:
                 return sandboxes.mark_ended(claim.sandbox)
             case OperationKind.PAUSE_SANDBOX:
-                return sandboxes.mark_paused(claim)
+                return sandboxes.mark_paused(claim, retention_s=1000)
             case OperationKind.CREATE_SANDBOX | OperationKind.WAKE_SANDBOX | OperationKind.ROLL_BACK_SANDBOX:
                 return sandboxes.mark_running(claim)
         saved = SavedState(

@@ -8,19 +8,27 @@ function actions.stop(request)
   return refusal or stop_sandbox(sandbox, request.operation_id, request.reason, request.message)
 end
 
--- Sets the lifetime, the idle policy, or both. An `idle` of false removes the policy.
+-- Sets whatever the request names. An `idle` of false removes the policy.
 function actions.update(request)
   local sandbox, refusal = load_owned('sandbox', request)
   if refusal or sandbox.end_reason then
     return refusal or sandbox
   end
   local is_on_host = sandbox.state == 'running' or sandbox.state == 'paused'
-  if request.lifetime_s then
+  local clock_runs = is_on_host and not sandbox.clock_stopped_at
+  if request.lifetime_s and not (request.only_longer and clock_runs and now + request.lifetime_s * 1000 < sandbox.expires_at) then
     sandbox.lifetime_s, sandbox.remaining_s = request.lifetime_s, nil
-    if is_on_host then
+    if clock_runs then
       set_expiry(sandbox, request.lifetime_s)
     end
   end
+  if request.retention_s then
+    sandbox.retention_s = request.retention_s
+    if sandbox.clock_stopped_at and (is_on_host or sandbox.state == 'suspended') then
+      stop_clock(sandbox, request.retention_s)
+    end
+  end
+  sandbox.on_expiry, sandbox.annex = request.on_expiry or sandbox.on_expiry, request.annex or sandbox.annex
   if request.idle ~= nil then
     sandbox.idle = request.idle or nil
     redis.call('ZREM', key('idle'), sandbox.id)
@@ -102,8 +110,10 @@ function actions.mark_running(request)
   end
   if sandbox.state == 'starting' then
     sandbox.started_at = now
+  end
+  if sandbox.state == 'starting' or sandbox.clock_stopped_at then
     set_expiry(sandbox, sandbox.remaining_s or sandbox.lifetime_s)
-    sandbox.remaining_s = nil
+    sandbox.remaining_s, sandbox.clock_stopped_at = nil, nil
   end
   redis.call('DEL', key('sandbox-env', sandbox.id))
   clear_pending(sandbox)
@@ -118,11 +128,22 @@ function actions.mark_running(request)
   return true
 end
 
+local function retention_of(sandbox, request)
+  return math.min(request.retention_s, sandbox.retention_s or math.huge)
+end
+
 function actions.mark_paused(request)
   local operation, sandbox = load_claimed(request)
   if operation then
     clear_pending(sandbox)
-    move('sandbox', sandbox, 'paused')
+    if operation.stops_clock then
+      stop_clock(sandbox, retention_of(sandbox, request))
+    end
+    if sandbox.state == 'paused' then
+      save('sandbox', sandbox)
+    else
+      move('sandbox', sandbox, 'paused')
+    end
     finish_operation(operation, 'succeeded')
     return true
   end
@@ -140,7 +161,7 @@ function actions.mark_saved(request)
       redis.call('SADD', key('moving'), sandbox.id)
     end
     sandbox.saved = hold_saved(request.saved)
-    set_expiry(sandbox, request.retention_s)
+    stop_clock(sandbox, retention_of(sandbox, request))
     enter_suspension(sandbox)
   else
     clear_pending(sandbox)

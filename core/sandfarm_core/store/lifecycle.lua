@@ -58,8 +58,14 @@ local function restart_idle_timer(sandbox, least_s)
 end
 
 local function set_expiry(sandbox, after_s)
-  sandbox.expires_at = now + math.ceil(after_s * 1000)
+  sandbox.expires_at, sandbox.expiry_tried = now + math.ceil(after_s * 1000), nil
   redis.call('ZADD', key('deadlines'), sandbox.expires_at, sandbox.id)
+end
+
+-- From the first such call until it runs again, a sandbox is kept for the retention time, whatever its lifetime.
+local function stop_clock(sandbox, retention_s)
+  sandbox.clock_stopped_at = sandbox.clock_stopped_at or now
+  set_expiry(sandbox, retention_s - (now - sandbox.clock_stopped_at) / 1000)
 end
 
 local function join_queue(sandbox)

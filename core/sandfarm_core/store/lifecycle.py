@@ -6,7 +6,17 @@ from typing import Literal
 from msgspec import Struct
 
 from sandfarm_core.errors import RequestError
-from sandfarm_core.records import Change, Failure, IdlePolicy, Operation, Sandbox, SavedState, Snapshot, new_id
+from sandfarm_core.records import (
+    Change,
+    ExpiryAction,
+    Failure,
+    IdlePolicy,
+    Operation,
+    Sandbox,
+    SavedState,
+    Snapshot,
+    new_id,
+)
 from sandfarm_core.states import EndReason, SandboxState
 from sandfarm_core.store.database import Database
 from sandfarm_core.store.table import Table
@@ -34,15 +44,33 @@ class Sandboxes(Table[Sandbox]):
             "stop", Change, project=project, id=sandbox_id, operation_id=new_id("op"), reason=reason, message=message
         )
 
-    def extend(self, project: str, sandbox_id: str, lifetime_s: float) -> Sandbox:
-        return self.update(project, sandbox_id, lifetime_s)
-
     def update(
-        self, project: str, sandbox_id: str, lifetime_s: float | None, idle: IdlePolicy | Literal[False] | None = None
+        self,
+        project: str,
+        sandbox_id: str,
+        lifetime_s: float | None = None,
+        idle: IdlePolicy | Literal[False] | None = None,
+        *,
+        only_longer: bool = False,
+        on_expiry: ExpiryAction | None = None,
+        retention_s: float | None = None,
+        annex: str | None = None,
     ) -> Sandbox:
-        """None leaves a value as it is, and False removes the idle policy."""
+        """None leaves a value as it is, and False removes the idle policy.
+
+        A lifetime counts from now or, if the clock has stopped, from the next wake. The caller bounds both times.
+        """
         sandbox = self._actions.must(
-            "update", Sandbox, project=project, id=sandbox_id, lifetime_s=lifetime_s, idle=idle
+            "update",
+            Sandbox,
+            project=project,
+            id=sandbox_id,
+            lifetime_s=lifetime_s,
+            only_longer=only_longer,
+            idle=idle,
+            on_expiry=on_expiry,
+            retention_s=retention_s,
+            annex=annex,
         )
         if sandbox.end_reason:
             raise ended_error(sandbox)
@@ -58,8 +86,8 @@ class Sandboxes(Table[Sandbox]):
     def mark_running(self, claim: Claim) -> bool:
         return self._finish("mark_running", claim, epoch=claim.sandbox.epoch)
 
-    def mark_paused(self, claim: Claim) -> bool:
-        return self._finish("mark_paused", claim)
+    def mark_paused(self, claim: Claim, retention_s: float = 30 * 24 * 3600) -> bool:
+        return self._finish("mark_paused", claim, retention_s=retention_s)
 
     def mark_saved(self, claim: Claim, saved: SavedState, retention_s: float) -> bool:
         return self._finish("mark_saved", claim, saved=saved, retention_s=retention_s)
