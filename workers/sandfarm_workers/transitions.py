@@ -49,7 +49,7 @@ class HostTransitions:
     def pause(self, claim: Claim) -> None:
         def work() -> None:
             self._backend.pause(self._machine(claim))
-            self._store.sandboxes.mark_paused(claim)
+            self._store.sandboxes.mark_paused(claim, self._settings.suspended_retention_s)
 
         self._attempt(claim, "pause", work)
 
