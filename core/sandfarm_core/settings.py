@@ -39,6 +39,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     run_code_runners: Count = 0
     run_code_queue_s: Factor = 9.0
     run_code_template: str = ""
+    e2b_network: tuple[str, ...] = ("internet",)
 
     cpu_sizes: tuple[Positive, ...] = (1, 2, 4, 8, 16, 32)
     memory_sizes_mib: tuple[Positive, ...] = (256, 512, 1024, 2048, 4096, 8192, 16384, 32768)
@@ -59,6 +60,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     host_id: Annotated[str, Meta(pattern=r"^[a-z0-9-]{0,63}$")] = ""
     gateway_listen: Address = "127.0.0.1:8701"
     gateway_address: Address = ""
+    gateway_tls: Literal["auto", "on", "off"] = "auto"
     host_cpus: Count = 0
     host_memory_mib: Count = 0
     cpu_overcommit: Factor = 8.0
