@@ -1,0 +1,1 @@
+-- Hosts: their records, and the indexes by which placement finds one without reading them all.
