@@ -22,7 +22,7 @@ T = TypeVar("T")
 LEASE_S = 10  # how long an operation may go without a sign of life
 HOST_FRESH_S = 15  # how recent a heartbeat must be for its host to get work
 DURATION_BOUNDS_MS = (10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10_000, 30_000, 60_000, 300_000)
-_SHARED_PARTS = ("records", "counters", "quotas", "saved", "lifecycle", "task_lifecycle")
+_SHARED_PARTS = ("records", "hosts", "counters", "quotas", "saved", "lifecycle", "task_lifecycle")
 
 
 class Database:
