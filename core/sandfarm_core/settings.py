@@ -66,6 +66,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     cpu_overcommit: Factor = 8.0
     memory_overcommit: Factor = 1.0
     batch_overcommit: Factor = 2.0
+    max_cold_starts: Count = 0
+    disk_floor_mib: Count = 1024
     max_processes: Annotated[int, Meta(ge=16)] = 1024
     suspended_retention_s: Positive = 30 * DAY_S
     pool_size: Count = 2

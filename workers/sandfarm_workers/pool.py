@@ -44,6 +44,11 @@ class WarmPool:
     def __len__(self) -> int:
         return len(self._ready)
 
+    def blueprints(self) -> list[Blueprint]:
+        """One for each machine that is ready."""
+        with self._lock:
+            return [blueprint for blueprint, _ in self._ready]
+
     def start(self) -> None:
         self._thread.start()
 
