@@ -240,6 +240,8 @@ class HostOffer(Struct, frozen=True, kw_only=True):
     batch_cpu_capacity: int = 1  # how much of that jobs and evaluations may take
     warm_machines: int = 0
     kind: str = ""  # Hosts of one kind can load each other's memory snapshots.
+    gateway_certificate: str = ""  # its SHA-256, if the gateway speaks TLS
+    is_leaving: bool = False  # Its worker is stopping, so it takes no work.
 
 
 class Host(HostOffer, frozen=True, kw_only=True):

@@ -35,7 +35,7 @@ end
 local function least_loaded_host(hosts, sandbox, is_eligible)
   local best, best_load
   for _, host in ipairs(hosts) do
-    if now - host.seen_at <= HOST_FRESH_MS and not host.is_draining and could_ever_hold(host, sandbox)
+    if now - host.seen_at <= HOST_FRESH_MS and not host.is_draining and not host.is_leaving and could_ever_hold(host, sandbox)
         and (not is_eligible or is_eligible(host)) then
       local host_load = math.max(
         (host.reserved_cpus + sandbox.shape.cpus) / host.cpu_capacity,

@@ -122,10 +122,10 @@ function actions.forget_next_problem_set(request)
   end
 end
 
-function actions.retry_next_lost_task()
-  local id = first_due('tasks-due', now)
+function actions.retry_next_lost_task(request)
+  local id = first_due('tasks-due', request.as_of or now)
   if id then
-    retry_task(load('task', id), 'its worker stopped')
+    retry_task(load('task', id), 'its worker stopped', request.is_excused)
     return true
   end
 end

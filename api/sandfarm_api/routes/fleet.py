@@ -5,9 +5,11 @@ from marshmallow import Schema, fields
 from sandfarm_api.endpoints import Call, Routes
 from sandfarm_api.fields import Timestamp
 from sandfarm_api.schemas import page_of
-from sandfarm_core.errors import not_found
+from sandfarm_core.dispatch import Dispatcher
+from sandfarm_core.errors import RequestError, not_found
 from sandfarm_core.records import Host, Sandbox
 from sandfarm_core.states import Isolation, SandboxState
+from sandfarm_core.store.database import HOST_FRESH_S
 
 routes = Routes()
 
@@ -83,3 +85,15 @@ def drain_host(call: Call, host_id: str) -> Host:
 def resume_host(call: Call, host_id: str) -> Host:
     """Give a host work again (operators only)"""
     return call.farm.store.hosts.set_draining(host_id, False)
+
+
+@routes.add("DELETE", "/hosts/<host_id>", statuses=(204,), for_operators=True)
+def remove_host(call: Call, host_id: str) -> None:
+    """Give a silent host up (operators only)
+
+    Its sandboxes end as `host_lost`, and its tasks run again elsewhere.
+    """
+    get_host(call, host_id)
+    if not call.farm.store.hosts.remove(host_id, "an operator gave its host up", if_silent_for_s=HOST_FRESH_S):
+        raise RequestError("not_finished", f"host {host_id} still sends heartbeats; drain it, and stop its worker")
+    Dispatcher(call.farm.settings).discard_queues(host_id)

@@ -55,3 +55,13 @@ def resume(host_id: HostId, as_json: JsonFlag = False) -> None:
     from sandfarm.calls import path_of
 
     print_record(connect().request("POST", path_of("hosts", host_id, "/resume")), as_json)
+
+
+@hosts.command()
+def remove(host_ids: Annotated[list[str], typer.Argument(metavar="HOST...")]) -> None:
+    """Give silent hosts up: their sandboxes end, and their tasks run again elsewhere."""
+    from sandfarm.calls import path_of
+
+    client = connect()
+    for host_id in host_ids:
+        client.request("DELETE", path_of("hosts", host_id))

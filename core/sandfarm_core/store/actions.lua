@@ -227,7 +227,7 @@ function actions.heartbeat(request)
       redis.call('ZADD', key('tasks-due'), now + LEASE_MS, id)
     end
   end
-  if not known or now - known.seen_at > HOST_FRESH_MS then
+  if not known or now - known.seen_at > HOST_FRESH_MS or known.is_leaving then
     announce_room()
   end
 end

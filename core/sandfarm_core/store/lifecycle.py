@@ -86,7 +86,7 @@ class Sandboxes(Table[Sandbox]):
     def mark_running(self, claim: Claim) -> bool:
         return self._finish("mark_running", claim, epoch=claim.sandbox.epoch)
 
-    def mark_paused(self, claim: Claim, retention_s: float = 30 * 24 * 3600) -> bool:
+    def mark_paused(self, claim: Claim, retention_s: float) -> bool:
         return self._finish("mark_paused", claim, retention_s=retention_s)
 
     def mark_saved(self, claim: Claim, saved: SavedState, retention_s: float) -> bool:

@@ -3,10 +3,12 @@
 local MAX_FAULTS = 3
 local BUILD = 'template.build'
 
--- A task, if the placement that the caller names still stands.
+-- A task, if the placement that the caller names still stands. A failover can take an epoch back, so two attempts
+-- may share one, but not the time of their claim.
 local function load_placed(request)
   local task = load('task', request.id)
-  if task and task.state == 'running' and task.epoch == request.epoch then
+  if task and task.state == 'running' and task.epoch == request.epoch
+      and (not request.started_at or task.started_at == request.started_at) then
     return task
   end
 end
