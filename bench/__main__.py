@@ -1,50 +1,108 @@
 import argparse
 import os
 import platform
+import signal
 import sys
+import tempfile
+import time
+import traceback
 from collections.abc import Callable
 from pathlib import Path
 
-from bench import create, egress, evaluation, jobs, polling, rewards
+from bench import commands, create, egress, evaluation, jobs, memory, page, polling, rewards, sustained, transfer
+from bench.figures import Result
+from bench.tables import markdown
 from sandfarm_workers.preflight import cpu_info
 
-# Each prints its table, and returns whether it met its targets.
-BENCHMARKS: dict[str, Callable[[argparse.Namespace], bool]] = {
-    "create": create.run,
-    "evaluation": evaluation.run,
+Benchmark = Callable[[argparse.Namespace], Result]
+
+# The table at the top of docs/performance.md.
+ROWS: dict[str, Benchmark] = {
+    "create": create.warm,
+    "cold": create.cold,
+    "command": commands.in_running_sandbox,
+    "sustained": sustained.run,
+    "evaluation": evaluation.against_harness,
+    "transfer": transfer.run,
+    "memory": memory.run,
+    "cli": commands.from_the_shell,
+}
+# Each has a section of its own there, and runs only when it is named.
+OTHERS: dict[str, Benchmark] = {
+    "create-variants": create.variants,
+    "evaluation-size": evaluation.at_ten_times_the_size,
     "rewards": rewards.run,
     "jobs": jobs.run,
     "egress": egress.run,
     "polling": polling.run,
 }
+BENCHMARKS = ROWS | OTHERS
+_NEED_PROBLEMS = {"evaluation", "evaluation-size", "rewards"}
+_MAX_TRIALS = 1000
 
 
 def parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="scripts/bench", description="Exits with 1 if a target is missed.")
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(BENCHMARKS)}; by default all")
+    parser = argparse.ArgumentParser(
+        prog="scripts/bench",
+        description="Without names, measures every row and rewrites the table and the chart of docs/performance.md. "
+        "Exits with 1 if a target is missed or a benchmark fails.",
+        epilog=f"Rows: {', '.join(ROWS)}. Only when named: {', '.join(OTHERS)}.",
+    )
+    parser.add_argument("names", nargs="*", metavar="NAME", help="run only these, and print their results")
     parser.add_argument("--backend", choices=["container", "firecracker"], default="container")
-    parser.add_argument("--trials", type=int, choices=range(1, 1001), default=50, metavar="N", help="of `create`")
+    parser.add_argument("--trials", type=int, metavar="N", help="in place of each one's own; for `memory`, sandboxes")
+    parser.add_argument(
+        "--write", action="store_true", help="rewrite the sections of named benchmarks that are no rows"
+    )
     parser.add_argument("--data", type=Path, default=Path("../shared/data"), help="the folder of HumanEval.jsonl.gz")
     options = parser.parse_args()
-    options.names = options.names or list(BENCHMARKS)
     options.problems = options.data / "HumanEval.jsonl.gz"
     if unknown := set(options.names) - set(BENCHMARKS):
         parser.error(f"there is no benchmark {min(unknown)!r}; choose from {', '.join(BENCHMARKS)}")
-    if {"evaluation", "rewards"} & set(options.names) and not options.problems.exists():
+    if options.trials is not None and not 1 <= options.trials <= _MAX_TRIALS:
+        parser.error(f"--trials must be from 1 to {_MAX_TRIALS}")
+    if options.write and (rows := set(options.names) & set(ROWS)):
+        parser.error(f"{min(rows)!r} is a row, and rows are written only together, by a run without names")
+    if _NEED_PROBLEMS & set(options.names or ROWS) and not options.problems.exists():
         parser.error(f"{options.problems} is missing: get it from github.com/openai/human-eval, and pass --data")
+    if os.geteuid():
+        parser.error("a farm needs root; scripts/bench asks for it")
     return options
+
+
+def measure(name: str, options: argparse.Namespace) -> Result:
+    """A benchmark that fails is a miss, and costs the others nothing."""
+    print(f"\n## {name}\n", flush=True)
+    started = time.monotonic()
+    try:
+        result = BENCHMARKS[name](options)
+    except Exception:
+        traceback.print_exc()
+        result = Result(misses=[f"`{name}` failed, and has no figure."])
+    print(f"{markdown([result])}\n\nThat took {time.monotonic() - started:.0f} s.", flush=True)
+    return result
 
 
 def main() -> None:
     options = parse_options()
-    machine = f"{len(os.sched_getaffinity(0))} cores of {cpu_info().get('model name')}, Linux {platform.release()}"
-    print(f"Back end `{options.backend}`, {machine}")
-    missed = []
-    for name in options.names:
-        print(f"\n## {name}\n", flush=True)
-        if not BENCHMARKS[name](options):
-            missed.append(name)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the farm is taken down
+    cores = f"{len(os.sched_getaffinity(0))} cores of {cpu_info().get('model name')}"
+    machine = f"Back end `{options.backend}`, {cores}, Linux {platform.release()}, Python {platform.python_version()}."
+    print(machine)
+    with tempfile.TemporaryDirectory(prefix="sandfarm-bench-", dir="/var/tmp") as workspace:
+        options.workspace, options.farm = Path(workspace), Path(workspace, "farm")
+        results = {name: measure(name, options) for name in dict.fromkeys(options.names or ROWS)}
+    if not options.names:
+        print(f"\n## All rows\n\n{markdown(list(results.values()))}")
+        page.write_section(page.PAGE, page.HEADLINE, list(results.values()), machine)
+    elif options.write:
+        for name, result in results.items():
+            page.write_section(page.PAGE, name, [result], machine)
+    missed = [name for name, result in results.items() if result.missed]
     sys.exit(f"missed a target: {', '.join(missed)}" if missed else 0)
 
 
-main()
+try:
+    main()
+except KeyboardInterrupt:
+    sys.exit(130)

@@ -2,14 +2,18 @@
 
 import json
 import os
+import secrets
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
+from typing import Self
 
 from bench.farm import OBJECTS
 from bench.humaneval import require_all_passed
 from bench.meters import time_command
+from bench.trials import require_output
 from sandfarm_core.objects import FolderStore
 from sandfarm_workers.programs import find_program, run
 from sandfarm_workers.templates import debian
@@ -19,23 +23,35 @@ from sandfarm_workers.templates.cache import Cache
 
 
 class BareRunc:
-    """`runc run` with runc's own default configuration, on the base template's files."""
+    """`runc run` with runc's own default configuration, on the base template's files. Threads may share one."""
 
-    def __init__(self, folder: Path, command: list[str]) -> None:
-        self._folder = folder
+    def __init__(self, workspace: Path, command: list[str], output: bytes = b"") -> None:
         self._runc = find_program("runc") or "runc"
-        release = Artifacts(FolderStore(OBJECTS), Cache(folder / "cache"), lambda _: None).get(base_recipe(""))
-        debian.unpack_image(release.folder / debian.IMAGE, folder / "rootfs")
-        run("runc", "spec", cwd=folder)
-        configuration = json.loads((folder / "config.json").read_text())
+        self._output = output
+        self._bundle = Path(tempfile.mkdtemp(dir=workspace))
+        cache = Cache(workspace / "runc")
+
+        def unpack(folder: Path) -> None:
+            release = Artifacts(FolderStore(OBJECTS), cache, lambda _: None).get(base_recipe(""))
+            debian.unpack_image(release.folder / debian.IMAGE, folder / "root")
+
+        run("runc", "spec", cwd=self._bundle)
+        configuration = json.loads((self._bundle / "config.json").read_text())
+        configuration["root"]["path"] = str(cache.folder("unpacked/base", unpack) / "root")
         configuration["process"] |= {"terminal": False, "args": command}
-        (folder / "config.json").write_text(json.dumps(configuration))
+        (self._bundle / "config.json").write_text(json.dumps(configuration))
+
+    @classmethod
+    def starting_python(cls, workspace: Path) -> Self:
+        return cls(workspace, ["python3", "-c", "print('hi')"], b"hi\n")
 
     def time_once(self) -> float:
-        argv = [self._runc, "run", f"sandfarm-bench-{os.getpid()}"]
+        argv = [self._runc, "run", f"sandfarm-bench-{secrets.token_hex(8)}"]
         started = time.perf_counter()
-        subprocess.run(argv, cwd=self._folder, stdin=subprocess.DEVNULL, check=True)
-        return time.perf_counter() - started
+        output = subprocess.check_output(argv, cwd=self._bundle, stdin=subprocess.DEVNULL)
+        elapsed = time.perf_counter() - started
+        require_output(output, self._output)
+        return elapsed
 
 
 class OpenAiHarness:

@@ -1,25 +1,20 @@
-"""Create to first output, from the warm pool, through the public client."""
+"""Create to first output through the public client, from the warm pool and without it."""
 
 import argparse
-import math
-import statistics
-import tempfile
 import time
-from collections.abc import Callable
-from pathlib import Path
+from functools import partial
 
 from bench.baselines import BareRunc
-from bench.farm import running_farm, wait_for_full_pool
+from bench.farm import NO_POOL, require_start, running_farm, wait_for_full_pool
+from bench.figures import Figure, Result, Series, Target, Unit
+from bench.trials import Trial, require_output, take_turns
 from sandfarm import Client
 
-BASELINE = "Bare `runc run` of `true`"
-REQUIRED = "Create to first output, warm pool, `run`"
-STREAMED = "The same over the websocket, `start`"
-WITH_POLICY = "The same as `run`, with a network policy"
+_RUNC_TRUE = "bare `runc run` of `true`"
 
 
-def time_once(client: Client, *, streamed: bool, network: str | None = None) -> float:
-    wait_for_full_pool(client)
+def time_create(client: Client, *, warm: bool, streamed: bool = False, network: str | None = None) -> float:
+    """Returns once the sandbox is deleted, and the pool is as it was."""
     started = time.perf_counter()
     with client.create("base", network=network) as sandbox:
         operation_id = sandbox.info.operation_id
@@ -30,38 +25,38 @@ def time_once(client: Client, *, streamed: bool, network: str | None = None) -> 
         else:
             output = sandbox.run(["echo", "hi"]).stdout
             elapsed = time.perf_counter() - started
-    was_cold = any(phase.name == "starting" for phase in client.operations.get(operation_id).phases)
-    if output != "hi\n" or was_cold:
-        raise RuntimeError(f"the trial does not count: output {output!r}, started cold: {was_cold}")
+    require_output(output, "hi\n")
+    require_start(client, operation_id, warm=warm)
+    if warm:
+        wait_for_full_pool(client)
     return elapsed
 
 
-def measure(backend: str, trials: int) -> dict[str, list[float]]:
-    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder, running_farm(Path(folder, "farm"), backend) as client:
-        runc = BareRunc(Path(folder, "runc"), ["true"])
+def warm(options: argparse.Namespace) -> Result:
+    with running_farm(options.farm, options.backend) as client:
+        runc = BareRunc(options.workspace, ["true"])
+        wait_for_full_pool(client)
+        bare, times = take_turns([runc.time_once, partial(time_create, client, warm=True)], options.trials or 40)
+    measured = Series("Create to first output, warm pool", Unit.SECONDS, times)
+    return Result([Figure(measured, Series(_RUNC_TRUE, Unit.SECONDS, bare), Target(must=0.6, aim=0.3))])
 
-        def baseline() -> float:
-            wait_for_full_pool(client)  # so that it, too, has an idle machine
-            return runc.time_once()
 
-        rows: dict[str, Callable[[], float]] = {
-            BASELINE: baseline,
-            REQUIRED: lambda: time_once(client, streamed=False),
-            STREAMED: lambda: time_once(client, streamed=True),
-            WITH_POLICY: lambda: time_once(client, streamed=False, network="python-packages"),
+def cold(options: argparse.Namespace) -> Result:
+    with running_farm(options.farm, options.backend, NO_POOL) as client:
+        runc = BareRunc.starting_python(options.workspace)
+        bare, times = take_turns([runc.time_once, partial(time_create, client, warm=False)], options.trials or 40)
+    measured = Series("Create to first output, pool empty", Unit.SECONDS, times)
+    return Result([Figure(measured, Series("bare `runc run` of Python", Unit.SECONDS, bare), Target(must=3, aim=2))])
+
+
+def variants(options: argparse.Namespace) -> Result:
+    with running_farm(options.farm, options.backend) as client:
+        runc = BareRunc(options.workspace, ["true"])
+        trials: dict[str, Trial] = {
+            "Warm create, output over the websocket": partial(time_create, client, warm=True, streamed=True),
+            "Warm create, with a network policy": partial(time_create, client, warm=True, network="python-packages"),
         }
-        # The rows take turns, so that noise falls on all alike. The first round only warms up.
-        rounds = [[trial() for trial in rows.values()] for _ in range(trials + 1)][1:]
-    return dict(zip(rows, map(list, zip(*rounds, strict=True)), strict=True))
-
-
-def run(options: argparse.Namespace) -> bool:
-    times = measure(options.backend, options.trials)
-    medians = {name: statistics.median(samples) for name, samples in times.items()}
-    print(f"| Work, {options.trials} trials | Median | p99 | Median against runc |\n|---|---|---|---|")
-    for name, samples in times.items():
-        p99 = sorted(samples)[math.ceil(0.99 * len(samples)) - 1]
-        print(
-            f"| {name} | {medians[name] * 1e3:.1f} ms | {p99 * 1e3:.1f} ms | {medians[name] / medians[BASELINE]:.2f}× |"
-        )
-    return medians[REQUIRED] <= medians[BASELINE]
+        wait_for_full_pool(client)
+        bare, *times = take_turns([runc.time_once, *trials.values()], options.trials or 25)
+    baseline = Series(_RUNC_TRUE, Unit.SECONDS, bare)
+    return Result([Figure(Series(name, Unit.SECONDS, own), baseline) for name, own in zip(trials, times, strict=True)])

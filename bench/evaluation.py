@@ -1,43 +1,58 @@
 """`sandfarm eval`, from the command's start to its exit: beside OpenAI's harness, and at ten times the size."""
 
 import argparse
-import tempfile
 from pathlib import Path
 
 from bench.baselines import OpenAiHarness
 from bench.farm import SANDFARM, environment, running_farm, wait_for_full_pool
+from bench.figures import Figure, Result, Series, Target, Unit
 from bench.humaneval import require_all_passed, write_samples
 from bench.meters import MemoryWatch, time_command
+from bench.tables import markdown_table
+from bench.trials import take_turns
 from sandfarm import Client
 
-MOST_AGAINST_HARNESS, MOST_AGAINST_SMALL = 1 / 3, 11
+_MOST_AGAINST_SMALL = 11
 
 
-def time_once(client: Client, farm: Path, problems: Path, samples: Path) -> tuple[float, MemoryWatch]:
+def _time_once(client: Client, options: argparse.Namespace, samples: Path) -> float:
     results = samples.with_name("results.jsonl")
-    argv = [*SANDFARM, "eval", f"--problems={problems}", f"--samples={samples}", f"--out={results}"]
-    wait_for_full_pool(client)
-    with MemoryWatch(farm) as memory:
-        elapsed = time_command(argv, environment(farm))
+    results.unlink(missing_ok=True)
+    argv = [*SANDFARM, "eval", f"--problems={options.problems}", f"--samples={samples}", f"--out={results}"]
+    elapsed = time_command(argv, environment(options.farm))
     require_all_passed(samples, results)
-    return elapsed, memory
+    wait_for_full_pool(client)
+    return elapsed
 
 
-def run(options: argparse.Namespace) -> bool:
-    with tempfile.TemporaryDirectory(dir="/var/tmp") as name:
-        folder, farm = Path(name), Path(name, "farm")
-        warm_up, small, large = (write_samples(options.problems, copies, folder) for copies in (1, 10, 100))
-        harness_s = OpenAiHarness().time_once(options.problems, small)  # before the farm, which would take a share
-        with running_farm(farm, options.backend) as client:
-            time_once(client, farm, options.problems, warm_up)
-            small_s, small_memory = time_once(client, farm, options.problems, small)
-            large_s, large_memory = time_once(client, farm, options.problems, large)
-    print("| Work | Time | Ratio | API's RSS, before and peak | Redis's RSS, before and peak |\n|---|---|---|---|---|")
-    print(f"| OpenAI's harness, 1,640 samples | {harness_s:.2f} s | | | |")
-    for count, seconds, ratio, memory in [
-        ("1,640", small_s, f"{small_s / harness_s:.2f}× the harness", small_memory),
-        ("16,400", large_s, f"{large_s / small_s:.1f}× 1,640 samples", large_memory),
-    ]:
-        cells = [f"{memory.before[service]:.0f}, {memory.peak[service]:.0f} MiB" for service in ("API", "Redis")]
-        print(f"| `sandfarm eval`, {count} samples | {seconds:.2f} s | {ratio} | {' | '.join(cells)} |")
-    return small_s / harness_s <= MOST_AGAINST_HARNESS and large_s / small_s <= MOST_AGAINST_SMALL
+def _count(samples: Path) -> int:
+    return len(samples.read_bytes().splitlines())
+
+
+def against_harness(options: argparse.Namespace) -> Result:
+    warm_up, samples = (write_samples(options.problems, copies, options.workspace) for copies in (1, 10))
+    harness, count = OpenAiHarness(), _count(samples)
+    with running_farm(options.farm, options.backend) as client:
+        _time_once(client, options, warm_up)
+        trials = [
+            lambda: count / harness.time_once(options.problems, samples),
+            lambda: count / _time_once(client, options, samples),
+        ]
+        bare, rates = take_turns(trials, options.trials or 3, warm_up=0)
+    measured = Series("Batch evaluation, samples", Unit.PER_SECOND, rates)
+    return Result([Figure(measured, Series("OpenAI's harness", Unit.PER_SECOND, bare), Target(must=3, aim=5))])
+
+
+def at_ten_times_the_size(options: argparse.Namespace) -> Result:
+    warm_up, *sizes = (write_samples(options.problems, copies, options.workspace) for copies in (1, 10, 100))
+    series, rows = [], []
+    with running_farm(options.farm, options.backend) as client:
+        _time_once(client, options, warm_up)
+        for samples in sizes:
+            with MemoryWatch(options.farm) as memory:
+                times = [_time_once(client, options, samples) for _ in range(options.trials or 1)]
+            series.append(Series(f"{_count(samples):,} samples", Unit.SECONDS, times))
+            cells = [f"{memory.before[service]:.0f}, {memory.peak[service]:.0f} MiB" for service in ("API", "Redis")]
+            rows.append([series[-1].name, *cells])
+    details = markdown_table(["Resident memory, before and at most", "API", "Redis"], rows)
+    return Result([Figure(series[1], series[0], Target(must=_MOST_AGAINST_SMALL))], details)

@@ -83,3 +83,7 @@ class Result:
     figures: Sequence[Figure] = ()
     details: str = ""  # Markdown, for what was measured but is no figure
     misses: Sequence[str] = ()  # a sentence for each missed target that is no figure's
+
+    @property
+    def missed(self) -> bool:
+        return bool(self.misses) or any(figure.missed for figure in self.figures)

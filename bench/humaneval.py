@@ -4,6 +4,8 @@ import gzip
 import json
 from pathlib import Path
 
+from bench.trials import InvalidTrial
+
 
 def canonical_samples(problems: Path) -> list[dict[str, str]]:
     with gzip.open(problems) as file:
@@ -20,4 +22,4 @@ def require_all_passed(samples: Path, results: Path) -> None:
     expected = len(samples.read_bytes().splitlines())
     passed = sum(json.loads(line)["passed"] for line in results.read_bytes().splitlines())
     if passed != expected:
-        raise RuntimeError(f"the trial does not count: {passed} of {expected} samples passed in {results.name}")
+        raise InvalidTrial(f"{passed} of {expected} samples passed in {results.name}")

@@ -4,7 +4,6 @@ import argparse
 import json
 import os
 import subprocess
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +12,7 @@ from pathlib import Path
 import redis
 
 from bench.farm import running_farm
+from bench.figures import Figure, Result, Series, Target, Unit
 from sandfarm import Client
 from sandfarm.job_calls import submit_many
 from sandfarm.job_models import JobSpec
@@ -69,14 +69,12 @@ def baseline_rate(queue: redis.Redis) -> float:
     return JOBS / (time.perf_counter() - started)
 
 
-def run(options: argparse.Namespace) -> bool:
-    with tempfile.TemporaryDirectory(dir="/var/tmp") as name:
-        with running_farm(Path(name) / "farm", options.backend) as client:
-            fill(client)
-            rate = farm_rate(client)
-        with bare_redis(Path(name)) as queue:
-            baseline = baseline_rate(queue)
-    print(f"| {JOBS:,} jobs | A second | Against the baseline |\n|---|---|---|")
-    print(f"| The same bodies parsed and pushed to a bare Redis | {baseline:,.0f} | 1.00× |")
-    print(f"| Accepted by a full farm | {rate:,.0f} | {rate / baseline:.2f}× |")
-    return rate >= TARGET_PER_S
+def run(options: argparse.Namespace) -> Result:
+    with running_farm(options.farm, options.backend) as client:
+        fill(client)
+        rate = farm_rate(client)
+    with bare_redis(options.workspace) as queue:
+        bare = baseline_rate(queue)
+    measured = Series(f"A full farm accepting {JOBS:,} jobs", Unit.PER_SECOND, [rate])
+    baseline = Series("the same bodies pushed to a bare Redis", Unit.PER_SECOND, [bare])
+    return Result([Figure(measured, baseline, Target(must=TARGET_PER_S, absolute=True))])

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
+from bench.trials import InvalidTrial
 from sandfarm_cli.embedded.state import StateFolder
 from sandfarm_workers.network.proxy_process import MODULE as PROXY
 
@@ -20,7 +21,7 @@ def time_command(argv: Sequence[str], env: Mapping[str, str] | None = None) -> f
     done = subprocess.run(argv, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     elapsed = time.perf_counter() - started
     if done.returncode:
-        raise RuntimeError(f"the trial does not count: exit code {done.returncode}\n{done.stderr[-2000:]}")
+        raise InvalidTrial(f"exit code {done.returncode}\n{done.stderr[-2000:]}")
     return elapsed
 
 
@@ -60,9 +61,7 @@ class ProxyMemory:
     """Resident MiB of the egress proxy: when this is made, and the kernel's record of its peak since."""
 
     def __init__(self, farm: Path) -> None:
-        supervisor = StateFolder(farm).supervisor_pid()
-        assert supervisor
-        for pid in [pid for role in _children(supervisor) for pid in _children(role)]:
+        for pid in farm_processes(farm):
             with suppress(OSError):  # It has just ended.
                 if PROXY.encode() in Path(f"/proc/{pid}/cmdline").read_bytes():
                     self._process = Path(f"/proc/{pid}")
@@ -70,7 +69,22 @@ class ProxyMemory:
         self.before_mib = self.peak_mib()
 
     def peak_mib(self) -> float:
-        return int((self._process / "status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
+        return field_mib(self._process / "status", "VmHWM")
+
+
+def field_mib(file: Path, name: str) -> float:
+    """Read a line such as `Pss: 12 kB`."""
+    return int(file.read_text().partition(f"\n{name}:")[2].split()[0]) / 1024
+
+
+def farm_processes(farm: Path) -> set[int]:
+    """An embedded farm's supervisor, and all that descends from it."""
+    supervisor = StateFolder(farm).supervisor_pid()
+    assert supervisor
+    found = [supervisor]
+    for pid in found:
+        found.extend(_children(pid))
+    return set(found)
 
 
 def _children(parent: int) -> list[int]:

@@ -3,17 +3,19 @@
 import argparse
 import os
 import secrets
-import statistics
 import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import httpx
 
 from bench.farm import SANDFARM
+from bench.figures import Figure, Result, Series, Target, Unit
+from bench.trials import take_turns
 from sandfarm_cli.embedded.supervisor import free_port
 from sandfarm_core.settings import Settings
 from sandfarm_core.store import Store
@@ -84,21 +86,19 @@ def _polls(stack: ExitStack, stored: int) -> dict[str, Poll]:
     return pages | {"unchanged (304)": unchanged, "`/v1/stats`": lambda: http.get("/v1/stats").raise_for_status()}
 
 
-def _milliseconds(poll: Poll) -> float:
+def _seconds(poll: Poll) -> float:
     started = time.perf_counter()
     poll()
-    return (time.perf_counter() - started) * 1000
+    return time.perf_counter() - started
 
 
-def run(_: argparse.Namespace) -> bool:
-    ratios: list[float] = []
+def run(options: argparse.Namespace) -> Result:
+    figures = []
     with ExitStack() as stack:
         few, many = _polls(stack, FEW), _polls(stack, MANY)
-        print(f"| Median of {_ROUNDS}, 100 to a page | {FEW:,} stored | {MANY:,} stored | Ratio |\n|---|---|---|---|")
-        for name in few:  # In turns, so that other load on the machine falls on both alike.
-            rounds = [(_milliseconds(few[name]), _milliseconds(many[name])) for _ in range(_ROUNDS)]
-            small, large = map(statistics.median, zip(*rounds, strict=True))
-            ratios.append(large / small)
-            print(f"| {name} | {small:.1f} ms | {large:.1f} ms | {ratios[-1]:.2f} |", flush=True)
-    print(f"\nTarget: no ratio above {TARGET_RATIO}.")
-    return max(ratios) <= TARGET_RATIO
+        for name in few:
+            trials = [partial(_seconds, polls[name]) for polls in (few, many)]
+            small, large = take_turns(trials, options.trials or _ROUNDS, pause_s=0)
+            measured = Series(f"{MANY:,} stored: {name}", Unit.SECONDS, large)
+            figures.append(Figure(measured, Series(f"{FEW:,} stored", Unit.SECONDS, small), Target(must=TARGET_RATIO)))
+    return Result(figures)

@@ -2,13 +2,12 @@
 
 import argparse
 import random
-import statistics
-import tempfile
 import time
-from pathlib import Path
 
 from bench.farm import running_farm, wait_for_full_pool
+from bench.figures import Figure, Result, Series, Unit
 from bench.humaneval import canonical_samples
+from bench.trials import InvalidTrial
 from sandfarm import Client, ProblemSet
 
 STEPS, SAMPLES, ENDLESS, TIMEOUT_S = 20, 512, 4, 1
@@ -26,23 +25,17 @@ def time_step(client: Client, problems: ProblemSet, solutions: list[dict[str, st
     elapsed = time.perf_counter() - started
     for index, result in enumerate(results):
         if result.verdict != ("timeout" if index in stuck else "passed"):
-            raise RuntimeError(f"the trial does not count: {result.task_id} ended as {result.verdict}")
+            raise InvalidTrial(f"{result.task_id} ended as {result.verdict}")
     return elapsed
 
 
-def run(options: argparse.Namespace) -> bool:
-    solutions = canonical_samples(options.problems)
-    with (
-        tempfile.TemporaryDirectory(dir="/var/tmp") as folder,
-        running_farm(Path(folder, "farm"), options.backend) as client,
-    ):
+def run(options: argparse.Namespace) -> Result:
+    solutions, seeds = canonical_samples(options.problems), range(options.trials or STEPS)
+    with running_farm(options.farm, options.backend) as client:
         problems = client.evaluations.upload_problems(options.problems)
         wait_for_full_pool(client)
         # Steps follow each other without a pause, as the hardest case for the warm pool.
-        steps = [time_step(client, problems, solutions, seed, ENDLESS) for seed in range(STEPS)]
-        baseline = [time_step(client, problems, solutions, seed, endless=0) for seed in range(STEPS)]
-    print(f"| {STEPS} steps of {SAMPLES} samples | Median | Worst | Median against no loops |\n|---|---|---|---|")
-    for name, times in {"No endless loops": baseline, f"{ENDLESS} endless loops, {TIMEOUT_S} s limit": steps}.items():
-        median = statistics.median(times)
-        print(f"| {name} | {median:.2f} s | {max(times):.2f} s | {median / statistics.median(baseline):.2f}× |")
-    return True
+        steps = [time_step(client, problems, solutions, seed, ENDLESS) for seed in seeds]
+        baseline = [time_step(client, problems, solutions, seed, endless=0) for seed in seeds]
+    measured = Series(f"{SAMPLES} samples with {ENDLESS} endless loops, {TIMEOUT_S} s limit", Unit.SECONDS, steps)
+    return Result([Figure(measured, Series("no endless loops", Unit.SECONDS, baseline))])

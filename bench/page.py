@@ -1,0 +1,30 @@
+"""Writes results into the manual, between `<!-- NAME -->` and `<!-- /NAME -->`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from bench.chart import svg
+from bench.figures import Result
+from bench.tables import markdown
+
+PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
+HEADLINE = "figures"
+
+
+def around_section(page: Path, name: str) -> tuple[str, str]:
+    """The text before and after a section, with its markers."""
+    before, start, rest = page.read_text().partition(f"<!-- {name} -->\n")
+    _, end, after = rest.partition(f"<!-- /{name} -->")
+    if not end:
+        raise ValueError(f"{page} has no section from <!-- {name} --> to <!-- /{name} -->")
+    return before + start, end + after
+
+
+def write_section(page: Path, name: str, results: Sequence[Result], machine: str) -> None:
+    before, after = around_section(page, name)
+    paragraphs = [machine, markdown(results)]
+    if name == HEADLINE:
+        chart = page.with_suffix(".svg")
+        chart.write_text(svg([figure for result in results for figure in result.figures]))
+        paragraphs.insert(1, f"![The table's medians, beside their baselines and targets]({chart.name})")
+    page.write_text("\n\n".join([before.rstrip(), *paragraphs, after]))
