@@ -38,11 +38,15 @@ READ_ONLY_PATHS = frozenset(
         "/templates/<name>",
     )
 )
+# The same holds for these of E2B's, which also leave a sandbox's tokens out for such a key.
+READ_ONLY_E2B_PATHS = frozenset(
+    ("/sandboxes", "/sandboxes/<sandbox_id>", "/sandboxes/<sandbox_id>/metrics", "/snapshots", "/v2/sandboxes")
+)
 
 
 def require_right(key: ApiKey, method: str, path: str, *, for_operators: bool) -> None:
     """`path` is a route's pattern."""
     if for_operators and key.role != "operator":
         raise RequestError("forbidden", "this needs an operator key")
-    if key.role == "read-only" and not (method == "GET" and path in READ_ONLY_PATHS):
+    if key.role == "read-only" and not (method == "GET" and path in READ_ONLY_PATHS | READ_ONLY_E2B_PATHS):
         raise RequestError("forbidden", "a read-only key can only look at records; this needs a member's key")

@@ -5,6 +5,8 @@ import functools
 from flask import Flask, Response, g, jsonify
 
 from sandfarm_api import dashboard, prometheus, stream
+from sandfarm_api.compat.e2b.control.blueprint import control_plane
+from sandfarm_api.compat.e2b.envd import entrance as envd
 from sandfarm_api.failures import error_response
 from sandfarm_api.farm import Farm
 from sandfarm_api.openapi import openapi_document
@@ -59,6 +61,7 @@ def create_app() -> Flask:
 
     request_log = RequestLog(farm.store.stats)
     app.before_request(request_log.begin)
+    envd.register(app)
     app.before_request(entrance.serve_if_for_port)
 
     @app.after_request
@@ -75,6 +78,7 @@ def create_app() -> Flask:
     stream.register(app)
     app.add_url_rule(forward.PATH, view_func=forward.forward_port, websocket=True)
     app.register_blueprint(dashboard.blueprint)
+    app.register_blueprint(control_plane())
     app.add_url_rule("/metrics", view_func=prometheus.serve_metrics)
     document = functools.cache(lambda: openapi_document(ENDPOINTS))
 

@@ -18,7 +18,7 @@ from sandfarm_core.objects import open_object_store
 from sandfarm_core.records import (
     Change,
     Evaluation,
-    IdleAction,
+    ExpiryAction,
     IdlePolicy,
     Operation,
     Sandbox,
@@ -68,12 +68,14 @@ class Farm:
         lifetime: float | None = None,
         isolation: Isolation | None = None,
         network: Any = None,
-        idle_timeout: float | None = None,
-        on_idle: IdleAction = "pause",
+        idle: IdlePolicy | None = None,
+        on_expiry: ExpiryAction | None = None,
+        retention_s: float | None = None,
+        annex: str | None = None,
         idempotency: Idempotency | None = None,
         **image: Any,
     ) -> Change:
-        lifetime_s = self.allowed_lifetime(lifetime) or min(DEFAULT_LIFETIME_S, self.settings.max_lifetime_s)
+        lifetime_s = self.lifetime_or_default(lifetime)
         policy = stored_policy(self.store, project, network)
         origin = self.store.snapshots.get(project, snapshot) if snapshot else None
         if origin:
@@ -92,7 +94,10 @@ class Farm:
             labels=labels or {},
             isolation=isolation,
             network=policy or choice.template.network,
-            idle=IdlePolicy(idle_timeout, on_idle) if idle_timeout else None,
+            idle=idle,
+            on_expiry=on_expiry,
+            retention_s=retention_s,
+            annex=annex,
             origin=origin.id if origin else None,
             disk_only=from_disk,
             awaits=choice.awaits,
@@ -100,9 +105,6 @@ class Farm:
         change = self.placement.submit(order, self.settings.queue_timeout_s, idempotency)
         self._dispatcher.send(change.operation)
         return change
-
-    def extend_sandbox(self, project: str, sandbox_id: str, lifetime_s: float) -> Sandbox:
-        return self.store.sandboxes.update(project, sandbox_id, self.allowed_lifetime(lifetime_s))
 
     def begin_transition(
         self, project: str, sandbox_id: str, wish: Transition, wait_s: float = 0, idempotency: Idempotency | None = None
@@ -192,10 +194,14 @@ class Farm:
             self.store.garbage.add(folder)
             raise
 
-    def allowed_lifetime(self, lifetime_s: float | None) -> float | None:
+    def allowed_lifetime(self, lifetime_s: float | None, field: str = "lifetime") -> float | None:
         if lifetime_s and lifetime_s > self.settings.max_lifetime_s:
-            raise invalid("lifetime", f"this farm allows at most {self.settings.max_lifetime_s} seconds")
+            raise invalid(field, f"this farm allows at most {self.settings.max_lifetime_s} seconds")
         return lifetime_s
+
+    def lifetime_or_default(self, lifetime_s: float | None, field: str = "lifetime") -> float:
+        allowed_s = self.allowed_lifetime(lifetime_s, field)
+        return min(DEFAULT_LIFETIME_S, self.settings.max_lifetime_s) if allowed_s is None else allowed_s
 
 
 def current_farm() -> Farm:

@@ -46,7 +46,7 @@ class Runner:
             self._link = RunnerLink(guests.connect(farm, sandbox), sandbox.shape.memory_mib)
         if self._lives_until < time.monotonic() + for_s:
             self._lives_until = time.monotonic() + lifetime_s
-            farm.extend_sandbox(project, self._sandbox.id, lifetime_s)
+            farm.store.sandboxes.update(project, self._sandbox.id, lifetime_s)
         return self._link
 
     def _is_usable(self, sandbox: Sandbox) -> bool:

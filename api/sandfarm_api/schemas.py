@@ -43,6 +43,10 @@ class SandboxSchema(Schema):
     )
     idle_timeout = fields.Float(attribute="idle.timeout_s", allow_none=True, dump_default=None)
     on_idle = fields.String(attribute="idle.action", allow_none=True, dump_default=None)
+    on_expiry = fields.String(metadata={"description": "What happens when its lifetime runs out."})
+    clock_stopped_at = Timestamp(
+        allow_none=True, metadata={"description": "From then until it wakes, `expires_at` is the end of its retention."}
+    )
     origin = fields.String(allow_none=True, metadata={"description": "The snapshot or sandbox that it was made from."})
 
 

@@ -17,7 +17,14 @@ from sandfarm_scheduler.transitions import Transition
 routes = Routes()
 
 MAX_FORKS = 100
+SNAPSHOT_NAME = r"(?!snap[0-9a-f]{20}$)\w[\w.:-]{0,127}"
 _OPENS_AN_OPERATION: dict[str, Any] = {"statuses": (202, 200), "headers": ("Prefer", "Idempotency-Key")}
+
+
+class PausingSchema(Schema):
+    stops_clock = fields.Boolean(
+        metadata={"description": "Keep it as long as a suspended sandbox, and renew its lifetime when it wakes."}
+    )
 
 
 class SavingSchema(Schema):
@@ -31,7 +38,7 @@ class RestoringSchema(Schema):
 class NewSnapshotSchema(SavingSchema):
     name = fields.String(
         allow_none=True,
-        validate=matching(r"(?!snap[0-9a-f]{20}$)\w[\w.:-]{0,127}", "up to 128 letters, digits or `_.:-`, and no id"),
+        validate=matching(SNAPSHOT_NAME, "up to 128 letters, digits or `_.:-`, and no id"),
     )
 
 
@@ -69,10 +76,12 @@ def _transition(call: Call, sandbox_id: str, kind: OperationKind, **details: Any
     return accepted(call, change, wait_s and max(0.001, deadline - time.monotonic()))
 
 
-@routes.add("POST", "/sandboxes/<sandbox_id>/pause", reply=AcceptedSchema(), **_OPENS_AN_OPERATION)
+@routes.add(
+    "POST", "/sandboxes/<sandbox_id>/pause", body=PausingSchema(), reply=AcceptedSchema(), **_OPENS_AN_OPERATION
+)
 def pause_sandbox(call: Call, sandbox_id: str) -> tuple[Change, int]:
     """Freeze a sandbox on its host"""
-    return _transition(call, sandbox_id, OperationKind.PAUSE_SANDBOX)
+    return _transition(call, sandbox_id, OperationKind.PAUSE_SANDBOX, **call.body)
 
 
 @routes.add(

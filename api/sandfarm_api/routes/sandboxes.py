@@ -1,6 +1,6 @@
 from typing import Any, Literal, get_args
 
-from marshmallow import Schema, ValidationError, fields, validate, validates_schema
+from marshmallow import Schema, ValidationError, fields, post_load, validate, validates_schema
 
 from sandfarm_api import inputs
 from sandfarm_api.endpoints import Call, Routes
@@ -10,7 +10,7 @@ from sandfarm_api.policies import policy_field
 from sandfarm_api.routes.lifecycle import accepted
 from sandfarm_api.schemas import AcceptedSchema, PageQuery, SandboxSchema, page_of
 from sandfarm_api.template_choice import ImageFields
-from sandfarm_core.records import Change, IdleAction, IdlePolicy, Sandbox
+from sandfarm_core.records import Change, ExpiryAction, IdleAction, IdlePolicy, Sandbox
 from sandfarm_core.settings import DAY_S
 from sandfarm_core.states import Isolation, SandboxState
 
@@ -22,7 +22,7 @@ def _size(unit: str) -> fields.Integer:
     return count(1, 1 << 30, strict=True, allow_none=True, metadata={"description": description})
 
 
-class IdleFields(Schema):
+class RestFields(Schema):
     idle_timeout = fields.Float(
         validate=validate.Range(MIN_IDLE_TIMEOUT_S, 365 * DAY_S),
         allow_none=True,
@@ -31,6 +31,18 @@ class IdleFields(Schema):
     on_idle = fields.String(
         validate=validate.OneOf(get_args(IdleAction)), metadata={"description": "`pause` by default."}
     )
+    on_expiry = fields.String(
+        validate=validate.OneOf(get_args(ExpiryAction)),
+        metadata={"description": "What happens when its lifetime runs out: `end` by default."},
+    )
+
+    @post_load
+    def join_idle(self, body: dict[str, Any], **_: Any) -> dict[str, Any]:
+        """`idle` is there only if `idle_timeout` was given, and is None if that was null."""
+        if "idle_timeout" in body:
+            timeout_s, action = body.pop("idle_timeout"), body.pop("on_idle", "pause")
+            body["idle"] = IdlePolicy(timeout_s, action) if timeout_s else None
+        return body
 
     @validates_schema
     def check_idle(self, body: dict[str, Any], **_: Any) -> None:
@@ -38,7 +50,7 @@ class IdleFields(Schema):
             raise ValidationError("Must be given together with idle_timeout.", "on_idle")
 
 
-class NewSandboxSchema(ImageFields, IdleFields):
+class NewSandboxSchema(ImageFields, RestFields):
     template = text(256, allow_none=True, metadata={"description": "`base` by default."})
     snapshot = text(256, allow_none=True, metadata={"description": "A snapshot's id or name, in place of a template."})
     from_disk = fields.Boolean(metadata={"description": "Start from the snapshot's disk, without its memory."})
@@ -59,13 +71,13 @@ class NewSandboxSchema(ImageFields, IdleFields):
             raise ValidationError("Must not be given together with a template or an image.", "snapshot")
 
 
-class ExtensionSchema(IdleFields):
+class ExtensionSchema(RestFields):
     lifetime = seconds("How long it lives from now on")
 
     @validates_schema
     def check_not_empty(self, body: dict[str, Any], **_: Any) -> None:
         if not body:
-            raise ValidationError("Must be given, unless idle_timeout is.", "lifetime")
+            raise ValidationError("Must be given, unless idle_timeout or on_expiry is.", "lifetime")
 
 
 class SandboxQuery(PageQuery):
@@ -121,16 +133,14 @@ def get_sandbox(call: Call, sandbox_id: str) -> Sandbox:
 
 @routes.add("PATCH", "/sandboxes/<sandbox_id>", body=ExtensionSchema(), reply=SandboxSchema())
 def extend_sandbox(call: Call, sandbox_id: str) -> Sandbox:
-    """Set how much longer a sandbox lives, or its idle policy
+    """Set how much longer a sandbox lives, what happens then, or its idle policy
 
     An `idle_timeout` of null removes the policy.
     """
     body = call.body
-    idle: IdlePolicy | Literal[False] | None = None
-    if "idle_timeout" in body:
-        idle = IdlePolicy(body["idle_timeout"], body.get("on_idle", "pause")) if body["idle_timeout"] else False
+    idle: IdlePolicy | Literal[False] | None = (body["idle"] or False) if "idle" in body else None
     lifetime_s = call.farm.allowed_lifetime(body.get("lifetime"))
-    return call.farm.store.sandboxes.update(call.project, sandbox_id, lifetime_s, idle)
+    return call.farm.store.sandboxes.update(call.project, sandbox_id, lifetime_s, idle, on_expiry=body.get("on_expiry"))
 
 
 @routes.add("DELETE", "/sandboxes/<sandbox_id>", reply=AcceptedSchema(), statuses=(202, 200), headers=("Prefer",))

@@ -3,6 +3,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from sandfarm_cli.e2b import e2b_variables
 from sandfarm_cli.host_access import become_root
 from sandfarm_cli.output import JsonFlag, print_json
 
@@ -38,12 +39,15 @@ def down() -> None:
     stop_farm()
 
 
-def env(as_json: JsonFlag = False) -> None:
-    """Print the variables for this machine's farm: eval "$(sandfarm env)"."""
-    from sandfarm.discovery import embedded_farm
+def env(
+    url: Annotated[str | None, typer.Option(help="Another farm, whose key is in SANDFARM_API_KEY.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Print the variables that point Sandfarm's and E2B's SDKs at this machine's farm: eval "$(sandfarm env)"."""
+    from sandfarm.discovery import embedded_farm, find_farm
 
-    farm = embedded_farm()
-    variables = {"SANDFARM_URL": farm.url, "SANDFARM_API_KEY": farm.api_key}
+    farm = find_farm(url, None) if url else embedded_farm()
+    variables = {"SANDFARM_URL": farm.url, "SANDFARM_API_KEY": farm.api_key, **e2b_variables(farm.url, farm.api_key)}
     if as_json:
         print_json(variables)
         return

@@ -13,6 +13,7 @@ from sandfarm_core.store.database import Database
 R = TypeVar("R", Sandbox, Operation, Task, Evaluation, Snapshot)
 
 MAX_EXAMINED_PER_PAGE = 1000
+_BEYOND_ALL_POSITIONS = 1 << 53
 
 
 class Page(Struct, Generic[R]):
@@ -47,9 +48,12 @@ class Table(Generic[R]):
         *,
         only_open: bool,
         floor: int = 0,
+        oldest_first: bool = False,
     ) -> Page[R]:
-        """List newest first. The work is bounded, so a page may be short and yet have a successor."""
+        """List newest first, by default. The work is bounded, so a page may be short and yet have a successor."""
         index = f"sf:project:{project}:{self._kind}:{'open' if only_open else 'all'}"
+        if oldest_first:
+            return self._walk(index, matches, limit, cursor or floor, _BEYOND_ALL_POSITIONS, is_backwards=False)
         return self._walk(index, matches, limit, cursor, floor, is_backwards=True)
 
     def _walk(

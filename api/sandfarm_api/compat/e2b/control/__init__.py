@@ -1,1 +1,1 @@
-"""E2B's control plane: what its SDKs call with an API key."""
+"""E2B's control plane, as a translation onto the native functions."""

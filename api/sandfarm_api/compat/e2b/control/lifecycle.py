@@ -1,0 +1,100 @@
+"""Pauses, resumes and forks sandboxes."""
+
+import time
+from typing import Any
+
+from marshmallow import fields
+
+from sandfarm_api import inputs
+from sandfarm_api.compat.e2b.control import shapes, waiting
+from sandfarm_api.compat.e2b.control.routing import Lenient, Routes, describe, unsupported
+from sandfarm_api.compat.e2b.control.sandboxes import size_field, timeout_field
+from sandfarm_api.compat.e2b.options import is_paused
+from sandfarm_api.endpoints import Call
+from sandfarm_api.fields import count
+from sandfarm_api.routes.lifecycle import MAX_FORKS
+from sandfarm_core.errors import RequestError
+from sandfarm_core.records import Sandbox
+from sandfarm_core.shapes import choose_shape
+from sandfarm_core.states import Isolation, OperationKind, SandboxState
+from sandfarm_scheduler.transitions import Transition
+
+routes = Routes()
+
+_SUSPEND_DISK = Transition(OperationKind.SUSPEND_SANDBOX, disk_only=True)
+
+
+class MemorySchema(Lenient):
+    memory = fields.Boolean(load_default=True)
+
+
+class ConnectSchema(MemorySchema):
+    timeout = timeout_field(load_default=None)
+    cpus = size_field("cpuCount")
+    memory_mib = size_field("memoryMB")
+
+
+class ForkSchema(Lenient):
+    timeout = timeout_field(load_default=None)
+    count = count(1, MAX_FORKS, load_default=1)
+
+
+@routes.add("POST", "/sandboxes/<sandbox_id>/pause", status=204, body=MemorySchema())
+def pause_sandbox(call: Call, sandbox_id: str) -> None:
+    sandbox = call.farm.live_sandbox(call.project, sandbox_id)
+    if sandbox.clock_stopped_at and sandbox.is_asleep and not sandbox.pending:
+        raise RequestError("already_exists", f"sandbox {sandbox_id} is paused already")
+    if not call.body["memory"]:
+        wish = _SUSPEND_DISK
+    elif sandbox.isolation is Isolation.CONTAINER:  # Its memory cannot be saved, so it is frozen where it is.
+        wish = Transition(OperationKind.PAUSE_SANDBOX, stops_clock=True)
+    else:
+        wish = Transition(OperationKind.SUSPEND_SANDBOX)
+    waiting.transition(call, sandbox_id, wish)
+
+
+@routes.add("POST", "/sandboxes/<sandbox_id>/connect", "/v2/sandboxes/<sandbox_id>/connect", body=ConnectSchema())
+def connect_to_sandbox(call: Call, sandbox_id: str) -> dict[str, Any]:
+    farm, body = call.farm, call.body
+    sandbox = farm.live_sandbox(call.project, sandbox_id)
+    if body["cpus"] or body["memory_mib"]:
+        _refuse_resizing(call, sandbox)
+    lifetime_s = farm.lifetime_or_default(body["timeout"], "timeout")
+    sandbox = farm.store.sandboxes.update(call.project, sandbox_id, lifetime_s, only_longer=True)
+    if is_paused(sandbox):
+        if not body["memory"] and sandbox.state in (SandboxState.RUNNING, SandboxState.PAUSED):
+            waiting.transition(call, sandbox_id, _SUSPEND_DISK)  # A frozen one can only restart by way of the store.
+        waiting.transition(call, sandbox_id, Transition(OperationKind.WAKE_SANDBOX, disk_only=not body["memory"]))
+    elif sandbox.started_at is None:
+        farm.await_end(farm.store.operations, call.project, sandbox.operation_id, waiting.QUEUE_WAIT_S)
+        farm.running_sandbox(call.project, sandbox_id)
+    return shapes.connection(call, sandbox)
+
+
+@routes.add("POST", "/sandboxes/<sandbox_id>/resume", status=201, body=ConnectSchema())
+def resume_sandbox(call: Call, sandbox_id: str) -> dict[str, Any]:
+    """What older SDKs call in place of `connect`."""
+    return connect_to_sandbox(call, sandbox_id)
+
+
+@routes.add("POST", "/sandboxes/<sandbox_id>/fork", status=201, body=ForkSchema())
+def fork_sandbox(call: Call, sandbox_id: str) -> list[dict[str, Any]]:
+    lifetime_s = call.farm.lifetime_or_default(call.body["timeout"], "timeout")
+    wish = Transition(OperationKind.FORK_SANDBOX, count=call.body["count"], lifetime_s=lifetime_s)
+    operation = waiting.transition(call, sandbox_id, wish, inputs.idempotency(call.body))
+    deadline = time.monotonic() + waiting.QUEUE_WAIT_S
+    return [_outcome(call, fork_id, deadline) for fork_id in operation.fork_ids]
+
+
+def _outcome(call: Call, fork_id: str, deadline: float) -> dict[str, Any]:
+    try:
+        fork = waiting.started(call, call.farm.store.sandboxes.get(call.project, fork_id), deadline - time.monotonic())
+    except RequestError as error:
+        return {"error": describe(error)}
+    return {"sandbox": shapes.connection(call, fork)}
+
+
+def _refuse_resizing(call: Call, sandbox: Sandbox) -> None:
+    asked = choose_shape(call.farm.settings, call.body["cpus"], call.body["memory_mib"], None, sandbox.shape)
+    if asked != sandbox.shape:
+        raise unsupported("resizing a sandbox", "create one of the new size")

@@ -1,0 +1,173 @@
+"""Creates, shows, changes and kills sandboxes."""
+
+from typing import Any
+
+from marshmallow import ValidationError, fields, validates_schema
+from msgspec.structs import replace
+
+from sandfarm_api import inputs, policies
+from sandfarm_api.compat.e2b.control import shapes, waiting
+from sandfarm_api.compat.e2b.control.names import find_snapshot, native_name
+from sandfarm_api.compat.e2b.control.network import (
+    EgressSchema,
+    NetworkSchema,
+    native_policy,
+    shown_egress,
+    usual_access,
+)
+from sandfarm_api.compat.e2b.control.routing import Lenient, Routes, unsupported
+from sandfarm_api.compat.e2b.options import Options, options_of
+from sandfarm_api.endpoints import Call
+from sandfarm_api.fields import count, environment, text
+from sandfarm_api.template_choice import choose_template
+from sandfarm_api.template_names import find_tag
+from sandfarm_core.errors import invalid
+from sandfarm_core.records import BASE_TEMPLATE, ExpiryAction
+
+routes = Routes()
+
+MAX_METADATA_CHARACTERS = 16 << 10
+_KILL_WAIT_S = 10
+_MCP_TEMPLATE = "mcp-gateway"  # which the SDKs choose when given `mcp`
+
+
+def timeout_field(**options: Any) -> fields.Integer:
+    return count(0, 1 << 31, **options)
+
+
+def size_field(name: str) -> fields.Integer:
+    return count(1, 1 << 30, data_key=name, load_default=None)
+
+
+def _check_metadata(metadata: dict[str, str]) -> None:
+    if sum(len(name) + len(value) for name, value in metadata.items()) > MAX_METADATA_CHARACTERS:
+        raise ValidationError(f"Must be at most {MAX_METADATA_CHARACTERS} characters in all.")
+
+
+def metadata_field() -> fields.Dict:
+    return fields.Dict(text(1024), text(MAX_METADATA_CHARACTERS, 0), validate=_check_metadata, load_default=dict)
+
+
+class AutoResumeSchema(Lenient):
+    enabled = fields.Boolean(load_default=False)
+
+
+class RetentionSchema(Lenient):
+    retention_s = count(1, 1 << 40, data_key="pausedRetentionSeconds", load_default=None)
+
+
+class NewSandboxSchema(RetentionSchema):
+    """`secure` is ignored, since tokens are always needed. `mcp` is for the SDK, which starts the gateway itself."""
+
+    template = text(256, data_key="templateID", load_default=BASE_TEMPLATE)
+    timeout = timeout_field(load_default=None)
+    cpus = size_field("cpuCount")
+    memory_mib = size_field("memoryMB")
+    metadata = metadata_field()
+    envVars = environment()
+    auto_pause = fields.Boolean(data_key="autoPause", load_default=False)
+    keeps_memory = fields.Boolean(data_key="autoPauseMemory", load_default=True)
+    auto_resume = fields.Nested(AutoResumeSchema, data_key="autoResume", load_default={"enabled": False})
+    allow_internet_access = fields.Boolean(load_default=None)
+    network = fields.Nested(NetworkSchema, load_default=NetworkSchema().load({}))
+    iam = fields.Dict()
+    volumes = fields.Raw(data_key="volumeMounts")
+
+    @validates_schema
+    def check_supported(self, body: dict[str, Any], **_: Any) -> None:
+        if body.get("volumes"):
+            raise unsupported("volumes", "keep files in a snapshot or a template")
+        if body.get("iam", {}).get("tokens"):
+            raise unsupported("workload identity (iam)", "have a secret added to requests by a network rule")
+        if body["auto_pause"] and body["auto_resume"]["enabled"] and not body["keeps_memory"]:
+            raise ValidationError("Must not be enabled for a pause that keeps no memory.", "autoResume")
+
+
+class TimeoutSchema(Lenient):
+    timeout = timeout_field(required=True)
+
+
+class NewEgressSchema(EgressSchema):
+    allow_internet_access = fields.Boolean(load_default=None)
+
+
+@routes.add("POST", "/sandboxes", "/v2/sandboxes", status=201, body=NewSandboxSchema())
+def create_sandbox(call: Call) -> dict[str, Any]:
+    farm, body, network = call.farm, call.body, call.body["network"]
+    name = native_name(body["template"])
+    has_template = find_tag(farm.store, call.project, name) is not None
+    snapshot = None if has_template else find_snapshot(call, name)
+    if name == _MCP_TEMPLATE and not (has_template or snapshot):
+        raise unsupported("E2B's MCP gateway", "`sandfarm mcp` serves sandboxes over MCP")
+    template = snapshot.template if snapshot else choose_template(farm, call.project, name).template
+    options = Options(
+        auto_resume=body["auto_resume"]["enabled"],
+        public_traffic=network["public_traffic"],
+        mask_request_host=network["mask_request_host"],
+        internet_access=body["allow_internet_access"],
+        egress=shown_egress(network),
+    )
+    change = farm.create_sandbox(
+        call.project,
+        template=name,
+        snapshot=snapshot.id if snapshot else None,
+        cpus=body["cpus"],
+        memory_mib=body["memory_mib"],
+        env=body.get("envVars"),
+        labels=body["metadata"],
+        lifetime=farm.lifetime_or_default(body["timeout"], "timeout"),
+        network=native_policy(usual_access(farm.settings, template), network, options.internet_access),
+        on_expiry=_expiry_action(body),
+        retention_s=_retention_s(call),
+        annex=options.encode(),
+        idempotency=inputs.idempotency(body),
+    )
+    return shapes.connection(call, waiting.started(call, change.sandbox))
+
+
+@routes.add("GET", "/sandboxes/<sandbox_id>")
+def get_sandbox(call: Call, sandbox_id: str) -> dict[str, Any]:
+    return shapes.detail(call, call.farm.live_sandbox(call.project, sandbox_id))
+
+
+@routes.add("DELETE", "/sandboxes/<sandbox_id>", status=204)
+def kill_sandbox(call: Call, sandbox_id: str) -> None:
+    call.farm.live_sandbox(call.project, sandbox_id)
+    change = call.farm.stop_sandbox(call.project, sandbox_id)
+    # So that the next create finds the quota free. The sandbox is doomed, however long its host takes.
+    call.farm.await_end(call.farm.store.operations, call.project, change.operation.id, _KILL_WAIT_S)
+
+
+@routes.add("POST", "/sandboxes/<sandbox_id>/timeout", status=204, body=TimeoutSchema())
+def set_timeout(call: Call, sandbox_id: str) -> None:
+    lifetime_s = call.farm.allowed_lifetime(call.body["timeout"], "timeout")
+    call.farm.store.sandboxes.update(call.project, sandbox_id, lifetime_s)
+
+
+@routes.add("PUT", "/sandboxes/<sandbox_id>/paused-retention", status=204, body=RetentionSchema())
+def set_paused_retention(call: Call, sandbox_id: str) -> None:
+    retention_s = _retention_s(call) or call.farm.settings.suspended_retention_s
+    call.farm.store.sandboxes.update(call.project, sandbox_id, retention_s=retention_s)
+
+
+@routes.add("PUT", "/sandboxes/<sandbox_id>/network", status=204, body=NewEgressSchema())
+def set_network(call: Call, sandbox_id: str) -> None:
+    farm, internet_access = call.farm, call.body["allow_internet_access"]
+    sandbox = farm.live_sandbox(call.project, sandbox_id)
+    policy = native_policy(usual_access(farm.settings, sandbox.template), call.body, internet_access)
+    policies.replace_policy(farm, call.project, sandbox_id, policy)
+    options = replace(options_of(sandbox), internet_access=internet_access, egress=shown_egress(call.body))
+    farm.store.sandboxes.update(call.project, sandbox_id, annex=options.encode())
+
+
+def _expiry_action(body: dict[str, Any]) -> ExpiryAction:
+    if not body["auto_pause"]:
+        return "end"
+    return "keep" if body["keeps_memory"] else "suspend_disk"
+
+
+def _retention_s(call: Call) -> int | None:
+    asked_s: int | None = call.body["retention_s"]
+    if asked_s and asked_s > (most_s := call.farm.settings.suspended_retention_s):
+        raise invalid("pausedRetentionSeconds", f"this farm keeps a paused sandbox for at most {most_s} seconds")
+    return asked_s

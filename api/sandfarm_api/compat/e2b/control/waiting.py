@@ -1,0 +1,42 @@
+"""E2B's calls answer when their work is done, so these wait for operations."""
+
+from sandfarm_api.endpoints import Call
+from sandfarm_api.inputs import MAX_WAIT_S
+from sandfarm_core.errors import RequestError
+from sandfarm_core.records import Operation, Sandbox
+from sandfarm_core.states import OperationState, SandboxState
+from sandfarm_scheduler.placement import Idempotency
+from sandfarm_scheduler.transitions import Transition
+
+QUEUE_WAIT_S = 50  # The SDKs hang up after 60.
+
+
+def transition(call: Call, sandbox_id: str, wish: Transition, idempotency: Idempotency | None = None) -> Operation:
+    change = call.farm.begin_transition(call.project, sandbox_id, wish, QUEUE_WAIT_S, idempotency)
+    operation = call.farm.await_end(call.farm.store.operations, call.project, change.operation.id, MAX_WAIT_S)
+    if operation.state is not OperationState.SUCCEEDED:
+        call.farm.live_sandbox(call.project, sandbox_id)
+        raise _failure(operation)
+    return operation
+
+
+def started(call: Call, sandbox: Sandbox, queue_wait_s: float = QUEUE_WAIT_S) -> Sandbox:
+    """Return a new sandbox once it has started. One that queues for too long is deleted, as nobody would get its id."""
+    farm, project = call.farm, call.project
+    if sandbox.started_at is None:
+        operation = farm.await_end(farm.store.operations, project, sandbox.operation_id, queue_wait_s)
+        if not operation.state.is_final:
+            if farm.store.sandboxes.get(project, sandbox.id).state is SandboxState.QUEUED:
+                cause = f"no host had room for it, or its template was not ready, within {QUEUE_WAIT_S} seconds"
+                farm.stop_sandbox(project, sandbox.id, message=cause)
+                raise RequestError("unavailable", f"the sandbox was not started: {cause}", may_retry=False)
+            operation = farm.await_end(farm.store.operations, project, operation.id, MAX_WAIT_S)
+        if operation.state is not OperationState.SUCCEEDED:
+            raise _failure(operation)
+    return farm.store.sandboxes.get(project, sandbox.id)
+
+
+def _failure(operation: Operation) -> RequestError:
+    cause = operation.error.message if operation.error else f"it is {operation.state}"
+    message = f"{operation.kind} of {operation.sandbox_id} (operation {operation.id}) did not succeed: {cause}"
+    return RequestError("unavailable", message, may_retry=False)
