@@ -4,6 +4,7 @@ import io
 import os
 import shutil
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -15,6 +16,7 @@ from sandfarm_core.records import Span
 from sandfarm_core.settings import Settings
 
 _READ_BYTES = 1 << 20
+_CONFLICT_PAUSES_S = (0.05, 0.2, 0.8)
 
 
 class MissingObject(HostError):
@@ -137,23 +139,31 @@ class S3Store:
             self._client.upload_file(str(path), self._bucket, self._prefix + key)
 
     def create(self, key: str, data: bytes) -> bool:
+        pauses_s = list(_CONFLICT_PAUSES_S)
         with self._translating_errors(key):
-            try:
-                self._client.put_object(Bucket=self._bucket, Key=self._prefix + key, Body=data, IfNoneMatch="*")
-            except self._client.exceptions.ClientError as error:
-                if error.response["Error"]["Code"] != "PreconditionFailed":
-                    raise
-                return False
-        return True
+            while True:
+                try:
+                    self._client.put_object(Bucket=self._bucket, Key=self._prefix + key, Body=data, IfNoneMatch="*")
+                    return True
+                except self._client.exceptions.ClientError as error:
+                    code = error.response["Error"]["Code"]
+                    if code == "PreconditionFailed":
+                        # The object may be that of botocore's earlier attempt, whose reply was lost.
+                        was_repeated = error.response["ResponseMetadata"].get("RetryAttempts", 0) > 0
+                        return was_repeated and b"".join(self.read(key)) == data
+                    if code != "ConditionalRequestConflict" or not pauses_s:
+                        raise
+                time.sleep(pauses_s.pop(0))  # AWS asks for a retry, which botocore does not make.
 
     @contextmanager
     def _translating_errors(self, key: str) -> Iterator[None]:
         from boto3.exceptions import Boto3Error
         from botocore.exceptions import BotoCoreError, ClientError
+        from urllib3.exceptions import SSLError  # which botocore lets through while a body is read
 
         try:
             yield
         except self._client.exceptions.NoSuchKey:
             raise MissingObject(key) from None
-        except (Boto3Error, BotoCoreError, ClientError) as error:
+        except (Boto3Error, BotoCoreError, ClientError, SSLError) as error:
             raise HostError(f"the object store failed on s3://{self._bucket}/{self._prefix}{key}: {error}") from error

@@ -1,10 +1,13 @@
 """Artifacts through both object stores: a folder, and a real S3 server."""
 
+import io
 import json
 import os
 import random
 
 import pytest
+import urllib3
+from botocore.awsrequest import AWSResponse
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -23,11 +26,16 @@ def s3_credentials(monkeypatch):
         monkeypatch.setenv(name, value)
 
 
+@pytest.fixture
+def bucket(s3, s3_credentials):
+    return open_object_store(Settings(**s3.new_bucket(f"b{os.urandom(6).hex()}")))
+
+
 @pytest.fixture(params=["folder", "s3"])
-def objects(request, s3, s3_credentials, tmp_path):
+def objects(request, tmp_path):
     if request.param == "folder":
         return open_object_store(Settings(object_store=str(tmp_path / "objects")))
-    return open_object_store(Settings(**s3.new_bucket(f"b{os.urandom(6).hex()}")))
+    return request.getfixturevalue("bucket")
 
 
 @pytest.fixture
@@ -100,6 +108,64 @@ def test_a_missing_bucket_is_not_mistaken_for_a_missing_object(s3, s3_credential
 
     with pytest.raises(HostError, match=r"s3://no-such-bucket/key.*NoSuchBucket"):
         list(store.read("key"))
+
+
+def answer_conflicts(bucket, count):
+    """As AWS does while another conditional write of the key is in flight."""
+    left = list(range(count))
+
+    def answer(request, **_):
+        if left:
+            left.pop()
+            body = io.BytesIO(b"<Error><Code>ConditionalRequestConflict</Code></Error>")
+            return AWSResponse(request.url, 409, {}, urllib3.HTTPResponse(body, preload_content=False))
+        return None
+
+    bucket._client.meta.events.register("before-send.s3.PutObject", answer)
+
+
+def test_a_create_that_meets_another_in_flight_is_repeated(bucket):
+    answer_conflicts(bucket, 1)
+    assert bucket.create("key", b"first")
+
+    answer_conflicts(bucket, 1)
+    assert not bucket.create("key", b"second")
+
+    answer_conflicts(bucket, 100)
+    with pytest.raises(HostError, match="ConditionalRequestConflict"):
+        bucket.create("other", b"")
+
+
+def test_a_create_whose_reply_was_lost_does_not_lose_to_itself(bucket):
+    bucket._client.meta.events.register("needs-retry.s3.PutObject", lambda attempts, **_: 0 if attempts == 1 else None)
+
+    assert bucket.create("key", b"first")
+    assert not bucket.create("key", b"second")
+    assert b"".join(bucket.read("key")) == b"first"
+
+
+def test_a_tls_failure_within_a_body_is_a_failure_of_the_store(bucket, monkeypatch):
+    def fail(*_):
+        raise urllib3.exceptions.SSLError("bad record mac")
+
+    bucket.create("key", b"data")
+    monkeypatch.setattr(urllib3.HTTPResponse, "read", fail)
+
+    with pytest.raises(HostError, match="bad record mac"):
+        list(bucket.read("key"))
+
+
+def test_a_folder_of_several_pages_is_listed_and_removed_whole(bucket):
+    bucket._client.meta.events.register(
+        "provide-client-params.s3.ListObjectsV2", lambda params, **_: params.update(MaxKeys=2)
+    )
+    keys = [f"folder/{number}" for number in range(5)]
+    for key in [*keys, "folder-2/kept"]:
+        bucket.create(key, b"")
+
+    assert list(bucket.keys("folder")) == keys
+    bucket.delete_folder("folder")
+    assert (list(bucket.keys("folder")), list(bucket.keys("folder-2"))) == ([], ["folder-2/kept"])
 
 
 @settings(max_examples=50)
