@@ -161,6 +161,16 @@ def test_near_its_memory_limit_redis_takes_no_new_work_and_all_else_goes_on(worl
         world.redis.config_set("maxmemory", 0)
 
 
+def test_an_operator_can_look_at_projects_and_revoke_keys_when_redis_is_full(world):
+    key = world.store.api_keys.add(generate_api_key(), "p", "member")
+    world.redis.config_set("maxmemory", 1)
+    try:
+        assert world.store.projects.names() == ["p"]  # as a backup does first
+        world.store.api_keys.remove(key.id)
+    finally:
+        world.redis.config_set("maxmemory", 0)
+
+
 def test_a_revoked_operator_key_does_not_return_with_the_next_start(world):
     keys, first, second = world.store.api_keys, generate_api_key(), generate_api_key()
     keys.add_operator_key(first)
@@ -179,6 +189,7 @@ def test_a_revoked_operator_key_does_not_return_with_the_next_start(world):
 def test_after_retention_a_deleted_project_leaves_only_its_name_and_its_counter(world):
     world.store.projects.create("gone", {"cpus": 1})
     world.stop(world.submit("gone"))
+    world.redis.zadd("sf:project:gone:build:all", {"bld_forgotten": 1})  # which only the next build would trim
 
     world.store.projects.delete("gone")
     world.upkeep.forget_ended(retention_s=0)

@@ -5,8 +5,10 @@ local function refuse_if_retired(name)
     and refuse('already_exists', "a deleted project was named '" .. name .. "', and names are not used again")
 end
 
+-- Not HSETNX, which a full Redis refuses even when there is nothing to write.
 local function register(name)
-  return redis.call('HSETNX', key('projects'), name, cjson.encode({version = VERSION, created_at = now})) == 1
+  return redis.call('HEXISTS', key('projects'), name) == 0
+    and redis.call('HSET', key('projects'), name, cjson.encode({version = VERSION, created_at = now})) == 1
 end
 
 local function quotas_key(name)
@@ -105,7 +107,7 @@ function actions.delete_project(request)
   redis.call('HDEL', key('projects'), name)
   redis.call('SADD', key('retired-projects'), name)
   redis.call('DEL', quotas_key(name), key('project', name, 'events'), key('project', name, 'secret-hosts'))
-  redis.call('DEL', key('stats', 'project', name, 'counts'))
+  redis.call('DEL', key('stats', 'project', name, 'counts'), key('project', name, 'build', 'all'))
 end
 
 -- Returns the stored key, or nil for one that was revoked.
