@@ -4,7 +4,7 @@ import pytest
 
 from sandfarm_cli import host_access
 from sandfarm_core.errors import SetupError
-from sandfarm_workers import preflight
+from sandfarm_workers import linux, preflight
 
 
 def test_kvm_is_not_even_opened_without_the_cpu_flag(monkeypatch):
@@ -29,3 +29,13 @@ def test_every_problem_comes_with_its_remedy():
 
     with pytest.raises(SetupError, match=r"missing: some-package\n.*apt-get install some-package"):
         preflight.require([preflight.package_check(missing)])
+
+
+def test_a_state_folder_in_which_the_jailer_cannot_work_is_refused(tmp_path):
+    linux.mount("none", tmp_path, "tmpfs")
+    try:
+        assert preflight.jail_check(tmp_path).problem is None
+        linux.mount("", tmp_path, flags=linux.MS_REMOUNT | linux.MS_NODEV)
+        assert preflight.jail_check(tmp_path).problem == f"{tmp_path} is mounted with nodev"
+    finally:
+        linux.unmount(tmp_path)

@@ -98,6 +98,14 @@ def kernel_checks(backend: str) -> list[Check]:
     return [*checks, Check("user namespaces", disabled, remedy), _device_check("/dev/loop-control", "loop")]
 
 
+def jail_check(folder: Path) -> Check:
+    """The jailer copies Firecracker into each jail, and makes device files there."""
+    flags = os.statvfs(folder).f_flag
+    options = [name for name, flag in {"nodev": os.ST_NODEV, "noexec": os.ST_NOEXEC}.items() if flags & flag]
+    problem = f"{folder} is mounted with {' and '.join(options)}" if options else None
+    return Check("jails", problem, "remount it with `dev,exec`, or set SANDFARM_STATE_DIR to a folder elsewhere")
+
+
 def _device_check(path: str, module: str) -> Check:
     return Check(
         f"{module} devices", None if os.path.exists(path) else f"no {path}", f"run `modprobe {module}` as root"

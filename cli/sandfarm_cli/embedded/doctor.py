@@ -40,11 +40,13 @@ def missing_packages(backend: str) -> list[str]:
 
 def system_checks(backend: str) -> list[Check]:
     state = load_settings({**os.environ, "SANDFARM_BACKEND": ""}).state_path
-    free_gib = shutil.disk_usage(next(path for path in (state, *state.parents) if path.exists())).free / (1 << 30)
+    existing = next(path for path in (state, *state.parents) if path.exists())
+    free_gib = shutil.disk_usage(existing).free / (1 << 30)
     problem = f"only {free_gib:.1f} GiB free for {state}" if free_gib < _FREE_DISK_GIB else None
     disk = Check("disk", problem, f"free {_FREE_DISK_GIB} GiB, or set SANDFARM_STATE_DIR to a folder elsewhere")
     if backend != "lab":
-        return [*preflight.kernel_checks(backend), disk]
+        jails = [preflight.jail_check(existing)] if backend == "firecracker" else []
+        return [*preflight.kernel_checks(backend), *jails, disk]
     problem = None if platform.machine() == "x86_64" else "the lab's images are built on x86-64 only"
     return [Check("architecture", problem, "use `--backend container`"), disk]
 

@@ -20,7 +20,7 @@ from sandfarm_workers.backends.firecracker_release import find_firecracker
 from sandfarm_workers.backends.vmm import VSOCK, Vmm
 from sandfarm_workers.machines import HostFolder, Machine
 from sandfarm_workers.network.namespace import GUEST_MAC, UPLINK
-from sandfarm_workers.preflight import cpu_info
+from sandfarm_workers.preflight import cpu_info, jail_check, require
 from sandfarm_workers.programs import run
 from sandfarm_workers.templates import debian
 from sandfarm_workers.templates.artifacts import Artifact, Artifacts, Recipe, digest_of
@@ -28,7 +28,6 @@ from sandfarm_workers.templates.kernel import INITRD, KERNEL, kernel_recipe
 
 _TOOLS, _RELEASE, _STATE, _MEMORY = "tools.squashfs", "release.squashfs", "state", "memory"
 _ORIGIN = "origin.json"
-_VMM_OVERHEAD_MIB = 128
 _BOOT_S = 60
 _BOOT_ARGUMENTS = (
     "console=ttyS0 quiet reboot=k panic=-1 pci=off i8042.noaux i8042.nomux i8042.nopnp i8042.dumbkbd "
@@ -36,6 +35,11 @@ _BOOT_ARGUMENTS = (
 )
 # Brings what most first commands need into the snapshot's page cache.
 _WARM_UP = "python3 -c 'import json, re, typing'; true"
+
+
+def _memory_limit_mib(shape: Shape) -> int:
+    """For Firecracker's cgroup, which also pays for the host's and KVM's tables of the guest's pages."""
+    return shape.memory_mib + 128 + shape.memory_mib // 128
 
 
 class _Origin(msgspec.Struct, frozen=True, kw_only=True):
@@ -54,6 +58,7 @@ class FirecrackerBackend(Backend):
     isolation = Isolation.MICROVM
 
     def __init__(self, settings: Settings, host: HostFolder, artifacts: Artifacts) -> None:
+        require([jail_check(host.machines)])
         self._firecracker = find_firecracker(settings, artifacts.cache)
         super().__init__(settings, host, artifacts)
         self._kernel = artifacts.get(kernel_recipe(settings.debian_mirror))
@@ -149,7 +154,7 @@ class FirecrackerBackend(Backend):
     def _load(self, vmm: Vmm, shape: Shape, snapshot: Path) -> None:
         for name in (_STATE, _MEMORY):
             vmm.share(snapshot / name, name)
-        vmm.launch(shape.cpus, shape.memory_mib + _VMM_OVERHEAD_MIB, keep_console=False)
+        vmm.launch(shape.cpus, _memory_limit_mib(shape), keep_console=False)
         memory = {"backend_type": "File", "backend_path": _MEMORY}
         vmm.call("PUT", "/snapshot/load", snapshot_path=_STATE, mem_backend=memory, resume_vm=True)
         vmm.expose_agent()
@@ -158,7 +163,7 @@ class FirecrackerBackend(Backend):
         # Never to the names that it was loaded from: other microVMs share those files.
         vmm, drafts = self._vmm(machine), {name: f"new-{name}" for name in (_STATE, _MEMORY)}
         # The pages of the new file count against the cgroup too, until they are written out.
-        machine.cgroup.limit_memory(2 * shape.memory_mib + _VMM_OVERHEAD_MIB)
+        machine.cgroup.limit_memory(_memory_limit_mib(shape) + shape.memory_mib)
         try:
             for draft in drafts.values():
                 vmm.discard(draft)
@@ -170,7 +175,7 @@ class FirecrackerBackend(Backend):
         finally:
             for draft in drafts.values():
                 vmm.discard(draft)
-            machine.cgroup.limit_memory(shape.memory_mib + _VMM_OVERHEAD_MIB)
+            machine.cgroup.limit_memory(_memory_limit_mib(shape))
 
     def _make_snapshot(self, release: Artifact, blueprint: Blueprint, result: Path) -> None:
         machine, shape = self._host.new_machine(), blueprint.shape
@@ -193,7 +198,7 @@ class FirecrackerBackend(Backend):
     def _boot(self, vmm: Vmm, shape: Shape, *, keep_console: bool) -> None:
         for name in (KERNEL, INITRD):
             vmm.share(self._kernel.folder / name, name)
-        vmm.launch(shape.cpus, shape.memory_mib + _VMM_OVERHEAD_MIB, keep_console=keep_console)
+        vmm.launch(shape.cpus, _memory_limit_mib(shape), keep_console=keep_console)
         vmm.call("PUT", "/boot-source", kernel_image_path=KERNEL, initrd_path=INITRD, boot_args=self._boot_arguments)
         vmm.call("PUT", "/machine-config", vcpu_count=shape.cpus, mem_size_mib=shape.memory_mib)
         for drive, path in {"tools": _TOOLS, "release": _RELEASE, "disk": DISK}.items():

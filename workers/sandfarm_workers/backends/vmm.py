@@ -33,10 +33,11 @@ class Vmm:
         self._release = release
         self._patience_s = patience_s
         self._log = machine.folder / "vmm.log"
-        self._jail = machine.folder / release.firecracker.name / machine.id / "root"
-        if self._jail.exists():  # It runs already, perhaps since before this worker.
-            self._uid = machine.disk.stat().st_uid
+        # The jailer names a folder after the program's file, which may have had another name before an upgrade.
+        if running := next(machine.folder.glob(f"*/{machine.id}/root"), None):
+            self._jail, self._uid = running, machine.disk.stat().st_uid
         else:
+            self._jail = machine.folder / release.firecracker.name / machine.id / "root"
             self._uid = _FIRST_UID + secrets.randbelow(_UID_COUNT)
             self._jail.mkdir(parents=True)
 
