@@ -2,67 +2,55 @@
 
 import os
 import sys
-from typing import Annotated
+from typing import Any
 
-import typer
+from sandfarm_cli.messages import say
 
-from sandfarm_cli.commands import (
-    evaluate,
-    farm,
-    fleet,
-    jobs,
-    lifecycle,
-    network,
-    operations,
-    run,
-    sandboxes,
-    serve,
-    templates,
-)
-from sandfarm_cli.output import say
-from sandfarm_core.errors import SandfarmError
-
-app = typer.Typer(
-    help="Run untrusted code in Firecracker microVMs, on your own machines.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-for command in (farm.up, farm.down, farm.env, farm.doctor):
-    app.command(rich_help_panel="Host a farm")(command)
-app.add_typer(serve.app, name="serve", rich_help_panel="Host a farm")
-app.command(rich_help_panel="Use a farm", context_settings={"allow_interspersed_args": False})(run.run)
-app.command("eval", rich_help_panel="Use a farm")(evaluate.evaluate)
-app.command(rich_help_panel="Use a farm")(operations.stats)
-_GROUPS = {"sandbox": sandboxes.app, "template": templates.app, "job": jobs.app, "op": operations.app}
-for name, group in {**_GROUPS, "snapshot": lifecycle.snapshots, "secret": network.secrets, **fleet.GROUPS}.items():
-    app.add_typer(group, name=name, rich_help_panel="Use a farm")
+# The options of `sandfarm run` that need no more than a conversion.
+PLAIN_RUN_OPTIONS = {
+    **dict.fromkeys(("--template", "--snapshot", "--user", "--cwd", "--isolation"), str),
+    **dict.fromkeys(("--cpus", "--memory-mib", "--disk-mib"), int),
+    "--timeout": float,
+}
 
 
-def _show_version(wanted: bool) -> None:
-    if wanted:
-        from importlib.metadata import version
+def plain_run(arguments: list[str]) -> dict[str, Any] | None:
+    """Parse `run [OPTION VALUE]... -- CMD...`. Anything else, mistakes included, is left to typer.
 
-        print(f"sandfarm {version('sandfarm')}")
-        raise typer.Exit
+    Loading typer takes longer than all the rest of such a run.
+    """
+    if arguments[:1] != ["run"] or "--" not in arguments[:-1]:
+        return None
+    end = arguments.index("--")
+    try:
+        pairs = zip(arguments[1:end:2], arguments[2:end:2], strict=True)
+        options = {name[2:].replace("-", "_"): PLAIN_RUN_OPTIONS[name](value) for name, value in pairs}
+    except (KeyError, ValueError):
+        return None
+    return {"words": arguments[end + 1 :], **options}
 
 
-@app.callback()
-def options(
-    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
-) -> None:
-    pass
+def _dispatch() -> None:
+    if options := plain_run(sys.argv[1:]):
+        from sandfarm_cli.fresh_run import run_in_fresh_sandbox
+
+        sys.exit(run_in_fresh_sandbox(**options))
+    from sandfarm_cli.app import app
+
+    app(prog_name="sandfarm")
 
 
 def main() -> None:
     try:
-        app(prog_name="sandfarm")
+        _dispatch()
+    except KeyboardInterrupt:
+        sys.exit(130)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains as it exits
         sys.exit(141)
     except Exception as error:
         import sandfarm
+        from sandfarm_core.errors import SandfarmError
 
         if not isinstance(error, SandfarmError | sandfarm.SandfarmError | OSError):
             raise

@@ -11,19 +11,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from sandfarm_cli.messages import printable as printable
+from sandfarm_cli.messages import say as say
+
 if TYPE_CHECKING:
     from sandfarm.file_models import ProgressCallback
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-
-
-def printable(text: str) -> str:
-    """Users' and guests' text must not be able to steer the terminal."""
-    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
-
-
-def say(message: str) -> None:
-    print("sandfarm: " + "\n".join(map(printable, message.split("\n"))), file=sys.stderr, flush=True)
 
 
 def print_json(value: Any) -> None:

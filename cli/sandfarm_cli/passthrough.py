@@ -9,11 +9,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Unpack
 
-import typer
-
 from sandfarm import Command, CommandResult, Sandbox, SandfarmError
 from sandfarm.models import CommandLine, CommandOptions, Output
-from sandfarm_cli.output import say
+from sandfarm_cli.messages import say
 
 # As `timeout` and `docker run` have them.
 EXIT_TIMEOUT, EXIT_FARM_FAULT = 124, 125
@@ -25,7 +23,7 @@ def farm_faults_as_exit_code() -> Iterator[None]:
         yield
     except SandfarmError as error:
         say(str(error))
-        raise typer.Exit(EXIT_FARM_FAULT) from None
+        raise SystemExit(EXIT_FARM_FAULT) from None
 
 
 def pass_through(sandbox: Sandbox, words: list[str], **options: Unpack[CommandOptions]) -> int:

@@ -1,13 +1,12 @@
 """Each HTTP request as a value, so that the blocking and the asynchronous client share all but the I/O."""
 
 import base64
+import json
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 from urllib.parse import quote, urlencode
-
-import httpx
 
 from sandfarm import models
 from sandfarm.errors import InvalidRequest, SandboxEnded
@@ -19,13 +18,28 @@ FilePath = str | os.PathLike[str]
 WAIT_S = 25  # below the idle time of most proxies
 
 
+class Reply(Protocol):
+    """What the replies of both HTTP libraries have, once they have been read."""
+
+    @property
+    def status_code(self) -> int: ...
+
+    @property
+    def headers(self) -> Mapping[str, str]: ...
+
+    @property
+    def content(self) -> bytes: ...
+
+    def json(self) -> Any: ...
+
+
 @dataclass(frozen=True)
 class Call(Generic[T]):
     """Every call can be repeated safely, unless it says otherwise."""
 
     method: str
     path: str
-    read: Callable[[httpx.Response], T]
+    read: Callable[[Reply], T]
     query: Mapping[str, Any] = field(default_factory=dict)
     headers: Mapping[str, str] = field(default_factory=dict)
     json: Any = None
@@ -37,6 +51,12 @@ class Call(Generic[T]):
         given = {name: value for name, value in self.query.items() if value is not None}
         return f"{self.path}?{urlencode(given, doseq=True, errors='surrogateescape')}" if given else self.path
 
+    def encoded(self) -> tuple[dict[str, str], Any]:
+        """The headers and the body."""
+        if self.json is None:
+            return dict(self.headers), self.content
+        return {**self.headers, "Content-Type": "application/json"}, json.dumps(self.json)
+
     def continued(self, cursor: str) -> "Call[T]":
         return replace(self, query={**self.query, "cursor": cursor})
 
@@ -44,12 +64,20 @@ class Call(Generic[T]):
 Page = tuple[list[T], str | None]
 
 
-def read_one(model: type[T], key: str | None = None) -> Callable[[httpx.Response], T]:
+def read_json(reply: Reply) -> Any:
+    return reply.json()
+
+
+def read_bytes(reply: Reply) -> bytes:
+    return reply.content
+
+
+def read_one(model: type[T], key: str | None = None) -> Callable[[Reply], T]:
     return lambda response: parse(model, response.json()[key] if key else response.json())
 
 
-def read_page(model: type[T]) -> Callable[[httpx.Response], Page[T]]:
-    def read(response: httpx.Response) -> Page[T]:
+def read_page(model: type[T]) -> Callable[[Reply], Page[T]]:
+    def read(response: Reply) -> Page[T]:
         page = response.json()
         return [parse(model, item) for item in page["data"]], page["next_cursor"]
 
@@ -147,12 +175,12 @@ def start_command(
         **plain_options(options),
     }
     path = path_of("sandboxes", sandbox_id, "/commands")
-    return Call("POST", path, httpx.Response.json, json=body, headers=idempotency_header() | wait_header(wait_s))
+    return Call("POST", path, read_json, json=body, headers=idempotency_header() | wait_header(wait_s))
 
 
 def renew_token(sandbox_id: str, session_id: str) -> Call[dict[str, Any]]:
     path = path_of("sandboxes", sandbox_id, f"/commands/{quote(session_id, safe='')}/token")
-    return Call("POST", path, httpx.Response.json)
+    return Call("POST", path, read_json)
 
 
 def list_processes(sandbox_id: str) -> Call[Page[Process]]:
@@ -160,7 +188,7 @@ def list_processes(sandbox_id: str) -> Call[Page[Process]]:
 
 
 def any_route(method: str, path: str, body: Any) -> Call[Any]:
-    def read(response: httpx.Response) -> Any:
+    def read(response: Reply) -> Any:
         return response.json() if response.content else None
 
     return Call(method, path, read, json=body, repeatable=method == "GET")

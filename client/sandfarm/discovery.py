@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
-import httpx
+from urllib3.util import parse_url
 
 from sandfarm.errors import SandfarmError
 
@@ -45,8 +45,9 @@ def find_farm(url: str | None, api_key: str | None) -> Connection:
     if not url.startswith(("http://", "https://")):
         raise SandfarmError(f"the farm's URL must begin with http:// or https://, not {url!r}", "not_configured")
     try:
-        httpx.URL(url)
-    except httpx.InvalidURL as error:
+        if not parse_url(url).host:
+            raise ValueError("it names no host")
+    except ValueError as error:
         raise SandfarmError(f"{url!r} is not a valid URL: {error}", "not_configured") from None
     # The embedded farm's key is never sent to a URL that was given.
     if not (api_key and api_key.isascii() and api_key.isprintable()):

@@ -92,3 +92,7 @@ def from_reply(reply: dict[str, Any]) -> SandfarmError:
 
 def unavailable(message: str) -> Unavailable:
     return Unavailable(message, "unavailable", retryable=True)
+
+
+def unreachable(url: str, cause: object) -> SandfarmError:
+    return unavailable(f"cannot reach the farm at {url}: {str(cause) or repr(cause)}")

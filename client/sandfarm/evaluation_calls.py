@@ -6,9 +6,17 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import httpx
-
-from sandfarm.calls import Call, Page, idempotency_header, path_of, plain_options, read_one, read_page, wait_header
+from sandfarm.calls import (
+    Call,
+    Page,
+    Reply,
+    idempotency_header,
+    path_of,
+    plain_options,
+    read_one,
+    read_page,
+    wait_header,
+)
 from sandfarm.datasets import Dataset, Source, read_problems
 from sandfarm.errors import EvaluationIncomplete, InvalidRequest, SandfarmError
 from sandfarm.evaluation_models import Evaluation, EvaluationOptions, ProblemSet, SampleResult
@@ -61,7 +69,7 @@ def cancel(evaluation_id: str) -> Call[Evaluation]:
 
 
 def results(evaluation_id: str) -> Call[list[SampleResult]]:
-    def read(response: httpx.Response) -> list[SampleResult]:
+    def read(response: Reply) -> list[SampleResult]:
         rows = map(json.loads, response.content.splitlines())
         return [parse(SampleResult, {**row, "row": row}) for row in rows]
 

@@ -6,10 +6,8 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
-import httpx
-
 from sandfarm import errors
-from sandfarm.calls import Call, FilePath, Page, as_bytes, path_of, read_one, read_page
+from sandfarm.calls import Call, FilePath, Page, Reply, as_bytes, path_of, read_bytes, read_one, read_page
 from sandfarm.file_models import FileChange
 from sandfarm.models import FileEntry, parse
 
@@ -21,7 +19,7 @@ T = TypeVar("T")
 _read_entry = read_one(FileEntry)
 
 
-def _read_nothing(_: httpx.Response) -> None:
+def _read_nothing(_: Reply) -> None:
     pass
 
 
@@ -34,7 +32,7 @@ class FileCalls:
         self._root = path_of("sandboxes", sandbox_id, "/files")
 
     def read(self, path: FilePath, user: str | None) -> Call[bytes]:
-        return self._call("GET", "", httpx.Response.read, path, user)
+        return self._call("GET", "", read_bytes, path, user)
 
     def write(self, path: FilePath, data: Any, mode: int | None, user: str | None) -> Call[FileEntry]:
         is_whole = isinstance(data, str | bytes | bytearray | memoryview)
@@ -72,7 +70,7 @@ class FileCalls:
         self,
         method: str,
         rest: str,
-        read: Callable[[httpx.Response], T],
+        read: Callable[[Reply], T],
         path: FilePath,
         user: str | None,
         content: Any = None,

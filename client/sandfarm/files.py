@@ -61,7 +61,7 @@ class Files:
         user: str | None = None,
     ) -> FileEntry:
         """Write a file, making its folders. It is replaced only once all of it has arrived."""
-        if read := getattr(data, "read", None):  # httpx would take its length from fstat, which is wrong for pipes
+        if read := getattr(data, "read", None):
             data = map(as_bytes, iter(lambda: read(256 << 10) or None, None))
         return self._transport.send(self._calls.write(path, data, mode, user))
 

@@ -9,9 +9,18 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-import httpx
-
-from sandfarm.calls import WAIT_S, Call, Page, as_bytes, idempotency_header, path_of, plain_options, wait_header
+from sandfarm.calls import (
+    WAIT_S,
+    Call,
+    Page,
+    Reply,
+    as_bytes,
+    idempotency_header,
+    path_of,
+    plain_options,
+    read_bytes,
+    wait_header,
+)
 from sandfarm.errors import SandfarmError
 from sandfarm.job_models import Artifact, Artifacts, Job, JobFile, JobFilters, JobSpec, parse_job
 from sandfarm.models import Stream, parse
@@ -20,7 +29,7 @@ JOBS_PER_CALL = 1000
 BYTES_PER_CALL = 8 << 20  # well below the farm's limit, which only a single large job needs
 
 
-def _job(response: httpx.Response) -> Job:
+def _job(response: Reply) -> Job:
     return parse_job(response.json())
 
 
@@ -100,7 +109,7 @@ def still_going(job_id: str) -> SandfarmError:
 
 
 def list_jobs(filters: JobFilters) -> Call[Page[Job]]:
-    def read(response: httpx.Response) -> Page[Job]:
+    def read(response: Reply) -> Page[Job]:
         page = response.json()
         return [parse_job(item) for item in page["data"]], page["next_cursor"]
 
@@ -113,7 +122,7 @@ def cancel(job_id: str) -> Call[Job]:
 
 
 def list_artifacts(job_id: str) -> Call[Artifacts]:
-    def read(response: httpx.Response) -> Artifacts:
+    def read(response: Reply) -> Artifacts:
         reply = response.json()
         skipped = {item["path"]: item["reason"] for item in reply["skipped"]}
         return Artifacts([parse(Artifact, item) for item in reply["data"]], skipped)
@@ -122,7 +131,7 @@ def list_artifacts(job_id: str) -> Call[Artifacts]:
 
 
 def read_artifact(job_id: str, path: str) -> Call[bytes]:
-    return Call("GET", path_of("jobs", job_id, "/artifact"), httpx.Response.read, query={"path": path})
+    return Call("GET", path_of("jobs", job_id, "/artifact"), read_bytes, query={"path": path})
 
 
 class OutputCursor:
@@ -140,7 +149,7 @@ class OutputCursor:
         query = {**self._query, "offset": self._offset}
         return Call("GET", path_of("jobs", self._job_id, "/output"), lambda _: None, query=query)
 
-    def on_open(self, response: httpx.Response) -> None:
+    def on_open(self, response: Reply) -> None:
         attempt = response.headers.get("Sandfarm-Attempt")
         if self._offset > self._start and attempt != self._attempt:
             message = f"job {self._job_id} is run again after a fault of the farm, so its output begins anew"

@@ -3,12 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
-import httpx
-
 from sandfarm.calls import (
     WAIT_S,
     Call,
     Page,
+    Reply,
     idempotency_header,
     path_of,
     plain_options,
@@ -28,7 +27,7 @@ class Accepted:
 
 
 def transition(sandbox_id: str, verb: str, **options: Any) -> Call[Accepted]:
-    def read(response: httpx.Response) -> Accepted:
+    def read(response: Reply) -> Accepted:
         reply = response.json()
         forks = [parse(SandboxInfo, fork) for fork in reply.get("forks", [])]
         return Accepted(parse(Operation, reply["operation"]), parse(SandboxInfo, reply["sandbox"]), forks)

@@ -5,9 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, TypedDict
 
-import httpx
-
-from sandfarm.calls import Call, Page, path_of, read_one, read_page
+from sandfarm.calls import Call, Page, Reply, path_of, read_one, read_page
 
 NetworkPolicy = str | Mapping[str, Any]  # `none`, a profile, a host, or the lists `allow`, `deny` and `secrets`
 
@@ -51,7 +49,7 @@ class SecretOptions(TypedDict, total=False):
     username: str | None  # makes the value the password of Basic authentication
 
 
-def _read_policy(response: httpx.Response) -> NetworkPolicy:
+def _read_policy(response: Reply) -> NetworkPolicy:
     policy: NetworkPolicy = response.json()["network"]
     return policy
 

@@ -5,9 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal
 
-import httpx
-
-from sandfarm.calls import Call, read_one
+from sandfarm.calls import Call, Reply, read_one
 from sandfarm.models import Operation, OperationFilters, parse
 
 Scope = Literal["project", "fleet"]
@@ -42,7 +40,7 @@ def get_stats(scope: Scope | None, history: int) -> Call[Stats]:
 
 
 def list_changes(cursor: str | None, filters: OperationFilters) -> Call[Changes]:
-    def read(response: httpx.Response) -> Changes:
+    def read(response: Reply) -> Changes:
         page: Mapping[str, Any] = response.json()
         operations = [parse(Operation, item) for item in page["data"]]
         return Changes(operations, page["changes_cursor"], page["next_cursor"] is not None)

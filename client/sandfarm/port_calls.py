@@ -6,14 +6,15 @@ import struct
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
-
-import httpx
+from typing import TYPE_CHECKING, Any
 
 from sandfarm import errors
-from sandfarm.calls import Call, Page, path_of, read_one, read_page
+from sandfarm.calls import Call, Page, Reply, path_of, read_one, read_page
 from sandfarm.discovery import Connection
 from sandfarm.transport import error_of, http_options
+
+if TYPE_CHECKING:
+    import httpx
 
 TOKEN_LIFETIME_S = 3600
 BLOCK_BYTES = 256 << 10
@@ -64,20 +65,20 @@ def port_http_options(connection: Connection, access: PortAccess) -> dict[str, A
     return http_options(connection) | {"headers": access.headers}
 
 
-def farm_error(response: httpx.Response, body: bytes) -> errors.SandfarmError:
+def farm_error(response: Reply, body: bytes) -> errors.SandfarmError:
     if body:
         return error_of(response.status_code, body)
     code = response.headers[ERROR_HEADER]  # A reply to HEAD has nothing else.
     return errors.SandfarmError(f"the farm answered with {code}", code, response.headers.get("X-Request-Id"))
 
 
-def restore_headers(http: httpx.Client | httpx.AsyncClient, response: httpx.Response) -> None:
+def restore_headers(http: "httpx.Client | httpx.AsyncClient", response: "httpx.Response") -> None:
     """Undo the renaming that protects browsers on the API's origin."""
     fields = response.headers.raw
     restored = [(name[len(_RENAMED) :], value) for name, value in fields if name.lower().startswith(_RENAMED)]
     replaced = {name.lower() for name, _ in restored}
     others = [pair for pair in fields if pair[0].lower() not in replaced and not pair[0].lower().startswith(_RENAMED)]
-    response.headers = httpx.Headers(others + restored)
+    response.headers = type(response.headers)(others + restored)
     http.cookies.extract_cookies(response)
 
 

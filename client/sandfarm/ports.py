@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-
-import httpx
+from typing import TYPE_CHECKING
 
 from sandfarm import port_calls
 from sandfarm.errors import SandfarmError
 from sandfarm.port_calls import ERROR_HEADER, TOKEN_LIFETIME_S, Port, PortAccess
 from sandfarm.transport import Transport
+
+if TYPE_CHECKING:
+    import httpx
 
 
 class Ports:
@@ -32,8 +34,9 @@ class Ports:
         return self._transport.send(port_calls.get_access(self._sandbox_id, port, lifetime))
 
     @contextmanager
-    def http(self, port: int, *, lifetime: float = TOKEN_LIFETIME_S) -> Iterator[httpx.Client]:
+    def http(self, port: int, *, lifetime: float = TOKEN_LIFETIME_S) -> Iterator["httpx.Client"]:
         """An HTTP client for a port. The server's errors are replies; the farm's, such as `port_closed`, are raised."""
+        import httpx  # It is slow to load.
 
         def inspect(response: httpx.Response) -> None:
             if ERROR_HEADER in response.headers:

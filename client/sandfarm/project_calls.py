@@ -4,9 +4,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal, TypedDict
 
-import httpx
-
-from sandfarm.calls import Call, Page, path_of, read_one, read_page
+from sandfarm.calls import Call, Page, path_of, read_json, read_one, read_page
 
 Role = Literal["operator", "member", "read-only"]
 Limit = int | Literal["default"] | None  # None is no limit.
@@ -67,7 +65,7 @@ def delete_project(name: str) -> Call[None]:
 
 
 def default_quotas(changes: Quotas) -> Call[Limits]:
-    return Call("PATCH" if changes else "GET", "/v1/quotas", httpx.Response.json, json=changes or None)
+    return Call("PATCH" if changes else "GET", "/v1/quotas", read_json, json=changes or None)
 
 
 def create_key(project: str, role: Role) -> Call[IssuedKey]:

@@ -8,12 +8,11 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, Any
 
-import httpx
-
 from sandfarm.calls import (
     WAIT_S,
     Call,
     Page,
+    Reply,
     idempotency_header,
     path_of,
     plain_options,
@@ -117,7 +116,7 @@ def _read_dockerfile(source: str | Path) -> list[dict[str, Any]]:
     return dockerfile.steps
 
 
-def _build(response: httpx.Response) -> Build:
+def _build(response: Reply) -> Build:
     return parse_build(response.json())
 
 
@@ -132,7 +131,7 @@ def get_build(build_id: str) -> Call[Build]:
 
 
 def list_builds(template: str | None) -> Call[Page[Build]]:
-    def read(response: httpx.Response) -> Page[Build]:
+    def read(response: Reply) -> Page[Build]:
         page = response.json()
         return [parse_build(item) for item in page["data"]], page["next_cursor"]
 
@@ -154,7 +153,7 @@ class LogCursor:
         headers = wait_header(WAIT_S if self._follow else 0)
         return Call("GET", self._path, self._read, query={"offset": self._offset}, headers=headers)
 
-    def _read(self, response: httpx.Response) -> list[BuildLine]:
+    def _read(self, response: Reply) -> list[BuildLine]:
         page = response.json()
         self._offset = page["next_offset"]
         self.is_finished = page["is_complete"] or not (self._follow or page["data"])

@@ -4,14 +4,13 @@ import json
 import random
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from email.utils import parsedate_to_datetime
 from typing import Any, TypeVar
 
-import httpx
-
 from sandfarm import errors
-from sandfarm.calls import Call, Page
+from sandfarm.calls import Call, Page, Reply
+from sandfarm.connections import CONNECT_S, KEEP_ALIVE_S, SILENCE_S, Connections, Response
 from sandfarm.discovery import Connection
 from sandfarm.errors import SandfarmError
 from sandfarm.models import Event
@@ -48,7 +47,7 @@ class Throttle:
         can_be_sent_again = call.repeatable or isinstance(call.content, bytes | str | None)
         self._give_up_at = time.monotonic() + (patience_s if can_be_sent_again else 0)
 
-    def pause_after(self, refusal: httpx.Response) -> float:
+    def pause_after(self, refusal: Reply) -> float:
         """Return how long to sleep, or raise the error of a reply that has been read."""
         error, pause_s = error_of(refusal.status_code, refusal.content), _retry_after_s(refusal)
         if refusal.status_code != 429 or pause_s is None:
@@ -59,7 +58,7 @@ class Throttle:
         return pause_s + random.uniform(0.05, 0.5)  # so that those refused together do not return together
 
 
-def _retry_after_s(response: httpx.Response) -> float | None:
+def _retry_after_s(response: Reply) -> float | None:
     """The farm sends seconds. A proxy before it may send a date."""
     text = response.headers.get("Retry-After", "")
     try:
@@ -69,22 +68,18 @@ def _retry_after_s(response: httpx.Response) -> float | None:
 
 
 def http_options(connection: Connection) -> dict[str, Any]:
+    """For an httpx client."""
+    import httpx
+
     return {
         "base_url": connection.url,
         "headers": {"Authorization": f"Bearer {connection.api_key}"},
-        "timeout": httpx.Timeout(120, connect=10),
-        "limits": httpx.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=30),
+        "timeout": httpx.Timeout(SILENCE_S, connect=CONNECT_S),
+        "limits": httpx.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=KEEP_ALIVE_S),
         "trust_env": not connection.is_local,  # A proxy would not reach this machine's loopback.
         # Loading the trusted certificates takes longer than running a command, and plain HTTP needs none.
         "verify": not (connection.is_local and connection.url.startswith("http://")),
     }
-
-
-def build_request(http: httpx.Client | httpx.AsyncClient, call: Call[Any]) -> httpx.Request:
-    if call.json is None:
-        return http.build_request(call.method, call.target, headers=call.headers, content=call.content)
-    headers = {**call.headers, "Content-Type": "application/json"}
-    return http.build_request(call.method, call.target, headers=headers, content=json.dumps(call.json))
 
 
 def error_of(status: int, body: bytes) -> SandfarmError:
@@ -96,12 +91,10 @@ def error_of(status: int, body: bytes) -> SandfarmError:
 
 
 @contextmanager
-def translating_errors(connection: Connection) -> Iterator[None]:
+def expecting_json(connection: Connection) -> Iterator[None]:
     try:
         yield
-    except httpx.TransportError as error:
-        raise errors.unavailable(f"cannot reach the farm at {connection.url}: {error or repr(error)}") from error
-    except json.JSONDecodeError as error:
+    except (json.JSONDecodeError, UnicodeDecodeError) as error:
         raise SandfarmError(f"{connection.url} does not answer like a farm", "bad_reply") from error
 
 
@@ -109,10 +102,10 @@ class Transport:
     def __init__(self, connection: Connection, retry_for: float) -> None:
         self.connection = connection
         self.retry_for = retry_for
-        self._http = httpx.Client(**http_options(connection))
+        self._connections = Connections(connection)
 
     def close(self) -> None:
-        self._http.close()
+        self._connections.close()
 
     def send(self, call: Call[T]) -> T:
         backoff = Backoff(self.retry_for if call.repeatable else 0)
@@ -145,13 +138,12 @@ class Transport:
                 time.sleep(backoff.pause_after(error))
 
     @contextmanager
-    def open(self, call: Call[Any]) -> Iterator[httpx.Response]:
+    def open(self, call: Call[Any]) -> Iterator[Response]:
         """Make one attempt that is not throttled, and leave the body to be read."""
         throttle = Throttle(call, self.retry_for)
         while True:
-            request = build_request(self._http, call)
-            with translating_errors(self.connection), closing(self._http.send(request, stream=True)) as response:
-                if response.is_success:
+            with expecting_json(self.connection), self._connections.request(call) as response:
+                if 200 <= response.status_code < 300:
                     yield response
                     return
                 response.read()

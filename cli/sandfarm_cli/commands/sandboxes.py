@@ -5,7 +5,6 @@ import typer
 from sandfarm_cli.commands import files, lifecycle, network, options, ports, terminal
 from sandfarm_cli.commands.network import POLICY_HELP, parse_policy_option
 from sandfarm_cli.commands.options import SandboxId, connect, pairs
-from sandfarm_cli.commands.run import wait_aloud
 from sandfarm_cli.commands.templates import registry_auth
 from sandfarm_cli.output import JsonFlag, print_json, print_record, print_table
 
@@ -32,6 +31,8 @@ def create(
     as_json: JsonFlag = False,
 ) -> None:
     """Create a sandbox and print its id."""
+    from sandfarm_cli.fresh_run import wait_aloud
+
     client = connect()
     sandbox = client.create(
         template,

@@ -9,10 +9,10 @@ import httpx
 
 from sandfarm.calls import Call, Page
 from sandfarm.discovery import Connection
-from sandfarm.errors import SandfarmError
+from sandfarm.errors import SandfarmError, unreachable
 from sandfarm.models import Event
 from sandfarm.sse import EventReader
-from sandfarm.transport import Backoff, Throttle, build_request, http_options, translating_errors
+from sandfarm.transport import Backoff, Throttle, expecting_json, http_options
 
 T = TypeVar("T")
 
@@ -62,10 +62,15 @@ class AsyncTransport:
     async def open(self, call: Call[Any]) -> AsyncIterator[httpx.Response]:
         throttle = Throttle(call, self.retry_for)
         while True:
-            with translating_errors(self.connection):
-                async with aclosing(await self._http.send(build_request(self._http, call), stream=True)) as response:
-                    if response.is_success:
-                        yield response
-                        return
-                    await response.aread()
+            headers, body = call.encoded()
+            request = self._http.build_request(call.method, call.target, headers=headers, content=body)
+            try:
+                with expecting_json(self.connection):
+                    async with aclosing(await self._http.send(request, stream=True)) as response:
+                        if response.is_success:
+                            yield response
+                            return
+                        await response.aread()
+            except httpx.TransportError as error:
+                raise unreachable(self.connection.url, error) from error
             await asyncio.sleep(throttle.pause_after(response))

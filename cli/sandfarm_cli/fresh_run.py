@@ -1,0 +1,67 @@
+"""One command in a sandbox that lasts as long as it does."""
+
+import signal
+import threading
+import time
+from contextlib import suppress
+from typing import Unpack
+
+from sandfarm import Client, Sandbox, SandfarmError
+from sandfarm.models import SandboxOptions
+from sandfarm_cli.messages import say
+from sandfarm_cli.passthrough import farm_faults_as_exit_code, pass_through
+
+RETRY_FOR_S = 5
+
+
+def run_in_fresh_sandbox(
+    words: list[str],
+    *,
+    template: str = "base",
+    timeout: float | None = None,
+    variables: dict[str, str] | None = None,
+    user: str | None = None,
+    cwd: str | None = None,
+    **options: Unpack[SandboxOptions],
+) -> int:
+    """Returns the code to exit with."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the sandbox is deleted
+    with farm_faults_as_exit_code(), Client(retry_for=RETRY_FOR_S) as client:
+        sandbox = client.create(template, wait=False, **options)
+        try:
+            wait_aloud(client, sandbox)
+            threading.Thread(target=_keep_alive, args=(sandbox,), daemon=True).start()
+            return pass_through(sandbox, words, timeout=timeout, env=variables or {}, user=user, cwd=cwd)
+        finally:
+            _discard(sandbox)
+
+
+def wait_aloud(client: Client, sandbox: Sandbox) -> None:
+    """Wait until a sandbox runs, and say why if that takes a while."""
+    operation = client.operations.get(sandbox.info.operation_id, wait=2)
+    if operation.ended_at is None:
+        phase = operation.phases[-1].name
+        if phase != "queued":
+            say(f"waiting for the sandbox to start ({phase})")
+        elif sandbox.info.template.startswith("image:"):
+            say(f"waiting for its image or for room; see `sandfarm template logs -f {sandbox.info.template}`")
+        else:
+            say("waiting for room on the farm")
+    sandbox.refresh()
+    sandbox.wait_until_running()
+
+
+def _keep_alive(sandbox: Sandbox) -> None:
+    """Renew the default lifetime, so that the sandbox lasts while this process does, and not much longer."""
+    assert sandbox.info.expires_at
+    assert sandbox.info.started_at
+    lifetime_s = (sandbox.info.expires_at - sandbox.info.started_at).total_seconds()
+    while True:
+        time.sleep(lifetime_s / 4)
+        with suppress(SandfarmError):
+            sandbox.extend(lifetime_s)
+
+
+def _discard(sandbox: Sandbox) -> None:
+    with suppress(SandfarmError):  # The command's own outcome matters more, and the lifetime cleans up.
+        sandbox.delete(wait=False)

@@ -1,0 +1,12 @@
+"""What the command tells its user, on stderr."""
+
+import sys
+
+
+def printable(text: str) -> str:
+    """Users' and guests' text must not be able to steer the terminal."""
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+
+
+def say(message: str) -> None:
+    print("sandfarm: " + "\n".join(map(printable, message.split("\n"))), file=sys.stderr, flush=True)
