@@ -44,6 +44,10 @@ def seconds(description: str, **options: Any) -> fields.Float:
     return fields.Float(validate=span, metadata={"description": f"{description}, in seconds."}, **options)
 
 
+def flag(description: str) -> fields.Boolean:
+    return fields.Boolean(load_default=False, metadata={"description": description})
+
+
 def user_name() -> fields.String:
     return text(256, allow_none=True, metadata={"description": "By default the template's user."})
 

@@ -41,7 +41,7 @@ def replace_policy(farm: "Farm", project: str, sandbox_id: str, given: Any) -> P
     farm.store.sandboxes.get(project, sandbox_id)
     policy = _checked(farm.store, project, given)
     if policy.connected:
-        _sealer(farm)
+        sealer_of(farm)
     sandbox = set_network(farm.store.database, project, sandbox_id, policy.encode())
     if sandbox.host and sandbox.state is not SandboxState.SUSPENDED:  # Otherwise its next host will read the record.
         _confirm(farm, {sandbox.host}, project, sandbox.id, "the policy is stored")
@@ -57,7 +57,7 @@ def read_log(farm: "Farm", owner: Sandbox | Task, limit: int, cursor: str | None
 
 def store_secret(farm: "Farm", project: str, name: str, value: str, binding: Binding | None) -> StoredSecret:
     """Without a binding, the secret must exist and keeps its own. Returns once no new request gets an old value."""
-    secrets, sealer = Secrets(farm.store.database, project), _sealer(farm)
+    secrets, sealer = Secrets(farm.store.database, project), sealer_of(farm)
     secret = secrets.put(sealer, name, value, binding) if binding else secrets.rotate(sealer, name, value)
     _confirm(farm, secrets.hosts(), project, None, "the secret is stored")
     return secret
@@ -78,7 +78,7 @@ def _checked(store: Store, project: str, given: Any) -> Policy:
     return policy
 
 
-def _sealer(farm: "Farm") -> Sealer:
+def sealer_of(farm: "Farm") -> Sealer:
     try:
         return Sealer(farm.settings.secrets_key)
     except SetupError as error:

@@ -36,9 +36,12 @@ def install_trust(request: Message) -> dict[str, str]:
     present = _read(_ROOTS)
     roots: str = request.get("roots") or present  # A claim without any may have been overtaken by a new policy.
     if roots != present:
-        remove_trust()
         with suppress(OSError):  # A full disk must not keep the sandbox from starting.
-            _install(roots)
+            if present and _existing_bundles():
+                _exchange(roots)
+            else:
+                remove_trust()
+                _install(roots)
     if not roots:
         return {}
     bundle = next(filter(os.path.isfile, _BUNDLES), _ROOTS)
@@ -86,16 +89,14 @@ def _install(roots: str) -> None:
         return
     bundles = _existing_bundles() or [_BUNDLE]
     known = _read(bundles[0])
-    # A company's root may be in the image already, and must stay there.
-    added = "".join(pem for part in roots.split("-----BEGIN")[1:] if (pem := f"-----BEGIN{part}") not in known)
-    anchor = _ANCHORS[os.path.isdir(os.path.dirname(_ANCHORS[1]))]
+    added, anchor = _unknown(roots, known), _anchor()
     made = [*_missing(bundles[0]), *_missing(os.path.dirname(anchor))]
     _write(_ADDED, added + "\0" + "\n".join(made))
     for path in (bundles[0], anchor):
         os.makedirs(os.path.dirname(path), exist_ok=True)
     for bundle in bundles:
         text = known if bundle == bundles[0] else _read(bundle)
-        _write(bundle, ("\n" if text and not text.endswith("\n") else "") + added, "a")
+        _write(bundle, _line_end(text) + added, "a")
     _write(anchor, added)
     with suppress(FileNotFoundError):
         _write(_APT, f'Acquire::https::CaInfo "{bundles[0]}";\n')
@@ -103,6 +104,32 @@ def _install(roots: str) -> None:
         _write(_SUDO, f'Defaults env_keep += "{" ".join(_BUNDLE_VARIABLES + _ROOTS_VARIABLES)}"\n')
         os.chmod(_SUDO, 0o440)
     _write(_ROOTS, roots)  # last, as it says that all is done
+
+
+def _exchange(roots: str) -> None:
+    """Programs are running, and must never find a file without the roots."""
+    former, _, made = _read(_ADDED).partition("\0")
+    texts = {bundle: _read(bundle).replace(former, "") for bundle in _existing_bundles()}
+    added = _unknown(roots, next(iter(texts.values())))
+    for bundle, text in texts.items():
+        _replace(bundle, text + _line_end(text) + added)
+    _replace(_ADDED, f"{added}\0{made}")
+    with suppress(FileNotFoundError):
+        _replace(_anchor(), added)
+    _replace(_ROOTS, roots)
+
+
+def _unknown(roots: str, bundle: str) -> str:
+    """A company's root may be in the image already, and must stay there."""
+    return "".join(pem for part in roots.split("-----BEGIN")[1:] if (pem := f"-----BEGIN{part}") not in bundle)
+
+
+def _anchor() -> str:
+    return _ANCHORS[os.path.isdir(os.path.dirname(_ANCHORS[1]))]
+
+
+def _line_end(text: str) -> str:
+    return "\n" if text and not text.endswith("\n") else ""
 
 
 def _existing_bundles() -> list[str]:
@@ -127,3 +154,9 @@ def _read(path: str) -> str:
 def _write(path: str, text: str, mode: str = "w") -> None:
     with open(path, f"{mode}b") as file:
         file.write(text.encode("latin-1"))
+
+
+def _replace(path: str, text: str) -> None:
+    real = os.path.realpath(path)
+    _write(f"{real}.sandfarm", text)
+    os.replace(f"{real}.sandfarm", real)

@@ -14,6 +14,7 @@ from sandfarm_cli.commands.network import parse_policy_option
 from sandfarm_cli.embedded.state import StateFolder
 from sandfarm_core.addresses import is_public
 from sandfarm_core.egress import names
+from sandfarm_core.egress.authority import generate_authority, public_part
 from sandfarm_core.egress.policy import decode_policy, parse_policy
 from sandfarm_core.egress.profiles import PROFILES
 from sandfarm_core.egress.secrets import parse_binding
@@ -22,7 +23,6 @@ from sandfarm_core.sealing import Sealer, generate_secrets_key
 from sandfarm_core.settings import Settings
 from sandfarm_workers.network import surroundings
 from sandfarm_workers.network.proxy import guest_dns
-from sandfarm_workers.network.proxy.certificates import generate_authority, public_part
 from sandfarm_workers.network.proxy.control import Range, Surroundings
 from sandfarm_workers.network.proxy.masking import Masker
 from sandfarm_workers.network.proxy.outside import Boundary

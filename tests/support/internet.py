@@ -23,7 +23,8 @@ import dns.rdatatype
 import dns.rrset
 
 from bench.namespaces import Namespace
-from sandfarm_workers.network.proxy.certificates import Issuer, generate_authority, public_part
+from sandfarm_core.egress.authority import generate_authority, public_part
+from sandfarm_workers.network.proxy.certificates import Issuer
 from sandfarm_workers.programs import run
 
 FARM, FIRST, SECOND, RESOLVER, CLOSED = (f"203.0.113.{host}" for host in (130, 10, 20, 53, 200))

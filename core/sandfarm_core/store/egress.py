@@ -1,22 +1,22 @@
-"""Policies, secrets, the certificate authority and network logs in Redis. All keys begin with `sf:`.
+"""Policies, secrets and network logs in Redis. All keys begin with `sf:`.
 
 project:P:secrets          hash    name to record, whose value is sealed
 project:P:secret-hosts     set     the hosts that have read any of them
 project:P:network-log:ID   stream  the latest entries of a sandbox or a job; expires after its record
-egress:authority:1:KEY_ID  string  the authority's key and certificate as PEM, sealed with that secrets key
 host:H:egress              list    nudges that the host has yet to answer, for a minute
 egress:answer:ID           string  a host's answer to one, for a minute: empty, or what went wrong
 """
 
 import time
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from sandfarm_core.egress.audit import LOG_LENGTH, Entry
 from sandfarm_core.egress.secrets import Binding, OpenSecret, StoredSecret
-from sandfarm_core.errors import SetupError, not_found
+from sandfarm_core.errors import not_found
 from sandfarm_core.records import Sandbox, new_id
 from sandfarm_core.sealing import Sealer
 from sandfarm_core.store.database import Database
@@ -32,16 +32,6 @@ def set_network(database: Database, project: str, sandbox_id: str, network: str)
     if sandbox.end_reason:
         raise ended_error(sandbox)
     return sandbox
-
-
-def certificate_authority(database: Database, sealer: Sealer, generate: Callable[[], bytes]) -> bytes:
-    """The first host that needs one makes it. A new secrets key gets a new one."""
-    key = f"sf:egress:authority:1:{sealer.key_id}"
-    if not database.redis.exists(key):
-        database.redis.set(key, sealer.seal(generate(), key.encode()), nx=True)
-    if pem := sealer.open(database.redis.get(key), key.encode()):
-        return pem
-    raise SetupError(f"the certificate authority is damaged; delete {key} in Redis to get a new one")
 
 
 class Secrets:
@@ -62,15 +52,31 @@ class Secrets:
         return [name for name, text in zip(names, self._texts(names), strict=True) if text is None]
 
     def put(self, sealer: Sealer, name: str, value: str, binding: Binding) -> StoredSecret:
-        secret = self._write(sealer, name, value, binding, replaces=None)
-        assert secret
+        secret = self._seal(sealer, name, value.encode(), binding)
+        self._write(secret, replaces=None)
         return secret
 
     def rotate(self, sealer: Sealer, name: str, value: str) -> StoredSecret:
         while True:  # A delete or a new binding in between must not be undone.
             text = self._text(name)
-            if secret := self._write(sealer, name, value, _decode_secret(text).binding, replaces=text.decode()):
+            secret = self._seal(sealer, name, value.encode(), _decode_secret(text).binding)
+            if self._write(secret, replaces=text.decode()):
                 return secret
+
+    def key_ids(self, sealer: Sealer) -> dict[str, str | None]:
+        """Each secret's name, to the key that opens it."""
+        return {s.name: sealer.identify(s.sealed, self._context(s.name, s.binding))[0] for s in self.all()}
+
+    def reseal(self, sealer: Sealer) -> int:
+        """Seal anew those that a key other than the sealing key opens, and count them."""
+        resealed = 0
+        for text in self._redis.hvals(self._key):
+            old = _decode_secret(text)
+            key_id, value = sealer.identify(old.sealed, self._context(old.name, old.binding))
+            if value and key_id != sealer.key_id:  # A change or a delete in between wins.
+                new = replace(self._seal(sealer, old.name, value, old.binding), updated_at=old.updated_at)
+                resealed += self._write(new, replaces=text.decode())
+        return resealed
 
     def delete(self, name: str) -> bool:
         return bool(self._redis.hdel(self._key, name))
@@ -89,16 +95,14 @@ class Secrets:
     def hosts(self) -> set[str]:
         return {host.decode() for host in self._redis.smembers(self._hosts_key)}
 
-    def _write(
-        self, sealer: Sealer, name: str, value: str, binding: Binding, replaces: str | None
-    ) -> StoredSecret | None:
-        sealed = sealer.seal(value.encode(), self._context(name, binding))
-        secret = StoredSecret(name=name, binding=binding, sealed=sealed, updated_at=int(time.time() * 1000))
-        fields = {"project": self._project, "name": name, "replaces": replaces, "limit": MAX_SECRETS_PER_PROJECT}
+    def _seal(self, sealer: Sealer, name: str, value: bytes, binding: Binding) -> StoredSecret:
+        sealed = sealer.seal(value, self._context(name, binding))
+        return StoredSecret(name=name, binding=binding, sealed=sealed, updated_at=int(time.time() * 1000))
+
+    def _write(self, secret: StoredSecret, replaces: str | None) -> bool:
+        fields = {"project": self._project, "name": secret.name, "replaces": replaces, "limit": MAX_SECRETS_PER_PROJECT}
         actions = self._database.actions(__package__, "egress.lua")
-        return (
-            secret if actions.run("put_secret", bool, record=msgspec.json.encode(secret).decode(), **fields) else None
-        )
+        return bool(actions.run("put_secret", bool, record=msgspec.json.encode(secret).decode(), **fields))
 
     def _context(self, name: str, binding: Binding) -> bytes:
         return msgspec.json.encode([self._project, name, binding.host, binding.port, binding.path, binding.header])

@@ -20,20 +20,19 @@ from sandfarm_core.sealing import Sealer
 from sandfarm_core.settings import Settings
 from sandfarm_core.states import SandboxState
 from sandfarm_core.store import Store
-from sandfarm_core.store.egress import NetworkLog, Nudge, Nudges, Secrets, certificate_authority
+from sandfarm_core.store.egress import NetworkLog, Nudge, Nudges, Secrets
 from sandfarm_guest.protocol import ProtocolError
 from sandfarm_workers import linux
 from sandfarm_workers.agent import AgentCaller
 from sandfarm_workers.machines import HostFolder, Machine, Tenant
 from sandfarm_workers.network import surroundings
 from sandfarm_workers.network.namespace import listen_at_edge
-from sandfarm_workers.network.proxy import certificates
-from sandfarm_workers.network.proxy.control import Collect, Enforce, Poll, Release, Start
+from sandfarm_workers.network.proxy.control import Collect, Enforce, Poll, Release
+from sandfarm_workers.network.proxy_keeper import ProxyKeeper
 from sandfarm_workers.network.proxy_process import ProxyProcess
 
 log = structlog.get_logger()
 
-_SURROUNDINGS_FRESH_S = 30
 _NUDGE_REMEMBERED_S = 3600
 _TRUST_WITHIN_S = 3
 _FAILURES = (SandfarmError, OSError)
@@ -48,7 +47,7 @@ class _Link:
     lock: threading.Lock = field(default_factory=threading.Lock)  # held from reading Redis to the proxy's reply
     proxy: ProxyProcess | None = None  # the one that holds its sockets
     enforced: Enforce | None = None
-    has_trust: bool = False
+    trusted: str = ""  # the roots that its agent was last given
     giving_trust: Future[None] | None = None
     is_awake: bool = False  # so its agent answers
     is_closed: bool = False
@@ -58,8 +57,6 @@ class _Link:
 class Egress:
     def __init__(self, settings: Settings, host: HostFolder, store: Store, agent: AgentCaller) -> None:
         surroundings.check_settings(settings)
-        if settings.secrets_key:
-            Sealer(settings.secrets_key)
         self._settings = settings
         self._host = host
         self._store = store
@@ -67,9 +64,7 @@ class Egress:
         self._nudges = Nudges(store.database)
         self._links: dict[str, _Link] = {}
         self._nudged_at: dict[str, float] = {}  # by sandbox
-        self._proxy: ProxyProcess | None = None
-        self._proxy_lock = threading.Lock()
-        self._roots = ""  # what guests must trust
+        self._keeper = ProxyKeeper(settings, host, store)
         self._stopping = threading.Event()
         self._answering = ThreadPoolExecutor(16, "egress")
         self._trusting = ThreadPoolExecutor(4, "trust")  # apart, since guests can hold these up
@@ -89,11 +84,11 @@ class Egress:
             self._update(link)
         if link.enforced is None:
             return {}
-        link.has_trust = True
-        return {"roots": self._roots}
+        link.trusted = self._keeper.roots
+        return {"roots": link.trusted}
 
     def catch_up(self, machine: Machine) -> None:
-        """For a machine that runs again: a policy may have come while its agent could not be given the authority."""
+        """For a machine that runs again: a policy or a new authority may have come while it was frozen."""
         if link := self._links.get(machine.id):
             self._give_trust(link)
 
@@ -106,7 +101,7 @@ class Egress:
 
     def look_after(self) -> None:
         """Called every second. It makes up for lost nudges, and for a restart of the worker or the proxy."""
-        links = list(self._links.values())
+        proxy, links, guests_behind = self._keeper.refresh(), list(self._links.values()), 0
         for link, record in zip(
             links, self._store.sandboxes.get_many([link.tenant.sandbox_id for link in links]), strict=True
         ):
@@ -117,25 +112,26 @@ class Egress:
             elif (policy.connected or link.enforced) and (policy.secrets or not is_enforced):
                 with suppress(*_FAILURES):
                     self._update(link)
-            lacks_trust = link.enforced and not link.has_trust and record and record.state is SandboxState.RUNNING
-            if lacks_trust and (link.giving_trust is None or link.giving_trust.done()):
-                link.giving_trust = self._trusting.submit(self._give_trust, link)
+            if self._lacks_trust(link) and not (record and record.state is SandboxState.PAUSED):
+                guests_behind += 1
+                # A job or a build keeps the roots that it began with, as a build sets them aside at times.
+                is_running = record and record.state is SandboxState.RUNNING
+                if is_running and (link.giving_trust is None or link.giving_trust.done()):
+                    link.giving_trust = self._trusting.submit(self._give_trust, link)
+        self._keeper.report(self._host_id, guests_behind)
         for sandbox_id, nudged_at in list(self._nudged_at.items()):
             if time.monotonic() > nudged_at + _NUDGE_REMEMBERED_S:
                 self._nudged_at.pop(sandbox_id, None)
-        if (proxy := self._proxy) and proxy.is_alive():
+        if proxy and proxy.is_alive():
             for link in filter(None, map(self._links.get, proxy.ask(Poll()).have_entries)):
                 self._collect(link)
-            self._describe_surroundings(proxy)
 
     def stop(self) -> None:
         """The worker is ending. Its machines live on, with no way out until the next worker starts."""
         self._stopping.set()
         for link in list(self._links.values()):
             self.close(link.machine)
-        with self._proxy_lock:
-            if self._proxy:
-                self._proxy.stop()
+        self._keeper.stop()
 
     def _follow_nudges(self) -> None:
         while not self._stopping.is_set():
@@ -190,7 +186,7 @@ class Egress:
         opened, unreadable = secrets.open(sealer, policy.secrets, self._host_id) if policy.secrets else ([], [])
         if unreadable:
             raise HostError(f"secret {unreadable[0]!r} was stored with another SANDFARM_SECRETS_KEY than this host's")
-        wanted, proxy = Enforce(link.machine.id, policy, opened), self._running_proxy(sealer)
+        wanted, proxy = Enforce(link.machine.id, policy, opened), self._keeper.running()
         if link.proxy is not proxy:
             with ExitStack() as cleanup:  # The proxy has the only copies, so its end leaves nothing listening.
                 sockets: list[socket.socket] = []
@@ -218,46 +214,18 @@ class Egress:
             kept_s = self._settings.max_lifetime_s + self._settings.retention_s
             NetworkLog(self._store.database, link.tenant.project, link.tenant.sandbox_id).append(entries, kept_s)
 
+    def _lacks_trust(self, link: _Link) -> bool:
+        return link.enforced is not None and link.trusted != self._keeper.roots
+
     def _give_trust(self, link: _Link) -> None:
         """The guest's failure harms only the guest, and the policy is in force all the same."""
-        if link.has_trust or link.enforced is None:
+        if not self._lacks_trust(link):
             return
+        roots = self._keeper.roots
         try:
-            self._agent.tell(link.machine, "trust", within_s=_TRUST_WITHIN_S, roots=self._roots)
+            self._agent.tell(link.machine, "trust", within_s=_TRUST_WITHIN_S, roots=roots)
         except HostError:  # It may have been paused just now.
             return
         except (SandfarmError, ProtocolError) as error:
             log.warning("an agent refused the authority", sandbox_id=link.tenant.sandbox_id, error=str(error))
-        link.has_trust = True
-
-    def _running_proxy(self, sealer: Sealer) -> ProxyProcess:
-        with self._proxy_lock:
-            if self._stopping.is_set():
-                raise HostError("the worker is stopping")
-            if self._proxy and not self._proxy.is_alive():
-                log.warning("the egress proxy ended; starting it again")
-                self._proxy.stop()
-                self._proxy = None
-            if self._proxy is None:
-                self._proxy = self._start_proxy(sealer)
-            return self._proxy
-
-    def _start_proxy(self, sealer: Sealer) -> ProxyProcess:
-        settings, root = self._settings, self._host.root / "proxy"
-        root.mkdir(exist_ok=True)
-        authority = certificate_authority(self._store.database, sealer, certificates.generate_authority)
-        extra_roots = surroundings.extra_roots(settings)
-        self._roots = certificates.public_part(authority) + extra_roots
-        start = Start(authority, extra_roots, settings.egress_max_connections, settings.time_scale, str(root))
-        proxy = ProxyProcess(start)
-        try:
-            self._describe_surroundings(proxy)
-        except BaseException:
-            proxy.stop()
-            raise
-        return proxy
-
-    def _describe_surroundings(self, proxy: ProxyProcess) -> None:
-        if time.monotonic() >= proxy.described_at + _SURROUNDINGS_FRESH_S:
-            gateways = [host.gateway for host in self._store.hosts.all()]
-            proxy.describe(surroundings.read_surroundings(self._settings, gateways))
+        link.trusted = roots

@@ -46,6 +46,12 @@ class Start(Struct, frozen=True, tag=True):
     root: str  # an empty folder
 
 
+class SignWith(Struct, frozen=True, tag=True):
+    """Open connections go on."""
+
+    authority: bytes
+
+
 class Enforce(Struct, frozen=True, tag=True):
     """The first for a machine carries its TCP and UDP sockets. Connections that it forbids close before the reply."""
 
@@ -73,7 +79,7 @@ class Reply(Struct, frozen=True):
     have_entries: list[str] = []  # machines
 
 
-Request = Surroundings | Enforce | Release | Collect | Poll
+Request = Surroundings | SignWith | Enforce | Release | Collect | Poll
 
 
 def send(peer: socket.socket, message: Struct, sockets: Sequence[socket.socket] = ()) -> None:

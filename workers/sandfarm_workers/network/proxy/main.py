@@ -22,7 +22,16 @@ from sandfarm_workers import linux
 from sandfarm_workers.network.proxy import control
 from sandfarm_workers.network.proxy.certificates import Issuer
 from sandfarm_workers.network.proxy.connection import Commons
-from sandfarm_workers.network.proxy.control import Collect, Enforce, Release, Reply, Request, Start, Surroundings
+from sandfarm_workers.network.proxy.control import (
+    Collect,
+    Enforce,
+    Release,
+    Reply,
+    Request,
+    SignWith,
+    Start,
+    Surroundings,
+)
 from sandfarm_workers.network.proxy.edge import Edge
 from sandfarm_workers.network.proxy.outside import Outside
 from sandfarm_workers.network.proxy.rules import Rules
@@ -40,6 +49,8 @@ class Proxy:
         match request:
             case Surroundings():
                 self._commons.outside.configure(request)
+            case SignWith(authority):
+                self._commons.issuer.sign_with(authority)
             case Enforce(machine_id, policy, secrets):
                 rules = Rules(policy, secrets)
                 if machine_id not in self._edges:
