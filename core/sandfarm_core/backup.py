@@ -32,6 +32,16 @@ _BUILT_RELEASES, _CACHED_STEPS = "artifacts/built/", "artifacts/layers/"
 _ATTEMPTS = 3
 
 
+class _File(Struct):
+    sha256: str
+
+
+class _Manifest(Struct):
+    """What a saved state's and an artifact's have in common."""
+
+    files: dict[str, _File]
+
+
 class Index(Struct, frozen=True, kw_only=True):
     version: Literal[1] = 1
     id: str
@@ -80,7 +90,7 @@ def back_up(store: Store, objects: ObjectStore, target: ObjectStore, report: Rep
         objects=copier.copied,
         sandboxes_left_out=sandboxes.count(None),
     )
-    _require_releases(index)
+    _require_releases(index, target)
     if not target.create(_INDEX, msgspec.json.encode(index)):
         raise SetupError("another backup was written to the same place meanwhile; use neither")
     return index
@@ -127,8 +137,9 @@ class _Copier:
             copies = self._copy(list(self._objects.keys(folder)))
             if self._store.snapshots.unheld([latest.saved.id]):  # Its removal may have begun.
                 continue
-            if copies.get(manifest) != latest.saved.manifest_sha256:
-                raise HostError(f"{manifest}, which {record.id} needs, is missing from the object store or damaged")
+            _require_intact(copies, manifest, latest.saved.manifest_sha256, record.id)
+            for name, file in _files_of(self._target, manifest).items():
+                _require_intact(copies, f"{folder}/{name}", file.sha256, record.id)
             self.copied |= copies
             return latest
         return None
@@ -147,7 +158,7 @@ class _Copier:
         return copies
 
 
-def _require_releases(index: Index) -> None:
+def _require_releases(index: Index, target: ObjectStore) -> None:
     """Built-in templates can be built again, but no others."""
     tags = (fields for name, fields in index.tables.hashes.items() if name.startswith("tags:"))
     releases = {msgspec.json.decode(tag)["template"]["release"] for fields in tags for tag in fields.values()}
@@ -155,8 +166,25 @@ def _require_releases(index: Index) -> None:
         each.template.release for each in index.snapshots
     }
     for manifest in sorted(f"artifacts/{release}/manifest.json" for release in releases):
-        if manifest.startswith(_BUILT_RELEASES) and manifest not in index.objects:
+        is_built = manifest.startswith(_BUILT_RELEASES)
+        if manifest in index.objects:
+            blobs = manifest.rpartition("/")[0] if is_built else "blobs"
+            for file in _files_of(target, manifest).values():
+                _require_intact(index.objects, f"{blobs}/{file.sha256}", file.sha256, "a template")
+        elif is_built:
             raise HostError(f"{manifest}, which a template needs, is missing from the object store")
+
+
+def _files_of(target: ObjectStore, manifest: str) -> dict[str, _File]:
+    try:
+        return msgspec.json.decode(b"".join(target.read(_OBJECTS + manifest)), type=_Manifest).files
+    except msgspec.DecodeError as error:
+        raise HostError(f"{manifest} is damaged, or from a newer Sandfarm: {error}") from None
+
+
+def _require_intact(copies: dict[str, str], key: str, sha256: str, user: str) -> None:
+    if copies.get(key) != sha256:
+        raise HostError(f"{key}, which {user} needs, is missing from the object store or damaged")
 
 
 def _is_manifest(key: str) -> bool:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
@@ -13,6 +14,9 @@ from sandfarm_core.states import OperationKind as Kind
 from sandfarm_core.store.durable import Durable
 from tests.store.test_quotas import carry_out, running, usage
 
+DATA_SHA256 = hashlib.sha256(b"data").hexdigest()
+MANIFEST = json.dumps({"files": {"disk": {"sha256": DATA_SHA256, "size": 4}}}).encode()
+
 
 @pytest.fixture
 def stores(world, tmp_path, monkeypatch):
@@ -20,9 +24,9 @@ def stores(world, tmp_path, monkeypatch):
     objects, mark_saved = FolderStore(tmp_path / "farm"), world.store.sandboxes.mark_saved
 
     def upload(claim, saved, retention_s):
-        for name in ("disk", "manifest.json"):
-            objects.create(f"saved/{saved.id}/{name}", b"data")
-        return mark_saved(claim, replace(saved, manifest_sha256=hashlib.sha256(b"data").hexdigest()), retention_s)
+        objects.create(f"saved/{saved.id}/disk", b"data")
+        objects.create(f"saved/{saved.id}/manifest.json", MANIFEST)
+        return mark_saved(claim, replace(saved, manifest_sha256=hashlib.sha256(MANIFEST).hexdigest()), retention_s)
 
     monkeypatch.setattr(world.store.sandboxes, "mark_saved", upload)
     world.heartbeat()
@@ -93,6 +97,20 @@ def test_a_backup_from_the_wrong_object_store_fails(world, stores, tmp_path):
         backup.back_up(world.store, FolderStore(tmp_path / "other"), stores[1], print)
     with pytest.raises(SandfarmError, match="not finished"):
         backup.verify(stores[1])
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_text("dada")])
+@pytest.mark.parametrize("pattern", ["saved/*/disk", "blobs/*"])
+def test_a_backup_fails_if_a_file_that_a_record_needs_is_not_intact(world, stores, tmp_path, pattern, damage):
+    suspended(world)
+    stores[0].create("artifacts/r/manifest.json", MANIFEST)
+    stores[0].create(f"blobs/{DATA_SHA256}", b"data")
+    backup.back_up(world.store, stores[0], FolderStore(tmp_path / "before"), print)
+    (file,) = (tmp_path / "farm").glob(pattern)
+    damage(file)
+
+    with pytest.raises(SandfarmError, match=f"{file.name}, which .* missing from the object store or damaged"):
+        backup.back_up(world.store, *stores, print)
 
 
 def alter(path, **changes):
