@@ -15,6 +15,9 @@ from sandfarm_core.objects import FolderStore
 from sandfarm_core.sealing import Sealer, generate_secrets_key
 from sandfarm_core.store.egress import Secrets
 from sandfarm_core.store.keyring import Authorities
+from tests.store.conftest import redis_server, world
+
+__all__ = ["redis_server", "world"]
 
 OLD, NEW = generate_secrets_key(), generate_secrets_key()
 BOTH = Sealer(f"{NEW}, {OLD}")
