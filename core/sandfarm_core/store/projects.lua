@@ -71,6 +71,14 @@ function actions.update_defaults(request)
   return limits_of(nil, request.quotas)
 end
 
+function actions.headroom(request)
+  local left = limits_of(request.name, request.quotas)
+  for quota, limit in pairs(left) do
+    left[quota] = limit == cjson.null and limit or math.max(0, limit - use_of(request.name, quota))
+  end
+  return left
+end
+
 local function revoke_where(field, value)
   local stored, count = redis.call('HGETALL', key('api-keys')), 0
   for index = 1, #stored, 2 do

@@ -52,6 +52,10 @@ class Projects:
             self._register_older()
         return self._run("update_project", name, quotas)
 
+    def headroom(self, name: str) -> Limits:
+        """How much more of each counted quota a project may take."""
+        return self._actions.must("headroom", Limits, name=name, quotas=COUNTED)
+
     def names(self) -> list[str]:
         self._register_older()
         return sorted(name.decode() for name in self._redis.hkeys("sf:projects"))
