@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
+from urllib.parse import quote
 
 from flask import Response, jsonify, request
 from marshmallow import Schema
@@ -17,6 +18,7 @@ from sandfarm_core.records import ApiKey
 View = TypeVar("View", bound=Callable[..., Any])
 
 BYTES, EVENTS, LINES = "application/octet-stream", "text/event-stream", "application/x-ndjson"
+TAR = "application/x-tar"
 
 
 def streamed(blocks: Iterator[bytes], mimetype: str, headers: dict[str, str] | None = None) -> Response:
@@ -28,6 +30,14 @@ def streamed(blocks: Iterator[bytes], mimetype: str, headers: dict[str, str] | N
         yield from blocks
 
     return Response(body(), mimetype=mimetype, headers=headers)
+
+
+def event_stream(messages: Iterator[str]) -> Response:
+    return Response(messages, mimetype=EVENTS, headers={"Cache-Control": "no-cache", "X-Accel-Buffering": "no"})
+
+
+def attachment(name: str) -> dict[str, str]:
+    return {"Content-Disposition": f"attachment; filename*=UTF-8''{quote(name, safe='', errors='surrogateescape')}"}
 
 
 @dataclass(frozen=True)
@@ -53,11 +63,17 @@ class Endpoint:
     reply: Schema | str | None = None  # a str is a media type
     statuses: tuple[int, ...] = (200,)
     body: Schema | str | None = None
+    inline_body: Schema | None = None  # JSON that the view takes in place of that media type
     max_body_bytes: int = inputs.MAX_JSON_BYTES
     query: Schema = field(default_factory=Schema)
     headers: tuple[str, ...] = ()
+    reply_headers: tuple[str, ...] = ()
     for_operators: bool = False
     is_for_trainers: bool = False  # They can only put a key into the URL, and retry nothing but 504.
+
+    @property
+    def json_body(self) -> Schema | None:
+        return self.body if isinstance(self.body, Schema) else self.inline_body
 
     @property
     def is_rate_limited(self) -> bool:

@@ -10,6 +10,7 @@ from marshmallow import ValidationError, fields, validate
 MAX_ENV_BYTES = 120_000
 MAX_COMMAND_BYTES = 120_000  # Linux takes no single argument above 128 KiB.
 MAX_LABELS = 32
+AT_THE_VERY_END = r"(?!\n)"  # Python's `$` also matches before a last line break.
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
@@ -28,7 +29,7 @@ def _byte_size(text: str) -> int:
 
 
 def matching(pattern: str, description: str) -> validate.Regexp:
-    return validate.Regexp(re.compile(rf"^{pattern}$(?!\n)", re.ASCII), error=f"Must be {description}.")
+    return validate.Regexp(re.compile(f"^{pattern}${AT_THE_VERY_END}", re.ASCII), error=f"Must be {description}.")
 
 
 def text(max_length: int, min_length: int = 1, **options: Any) -> fields.String:
@@ -42,6 +43,15 @@ def count(minimum: int, maximum: int, **options: Any) -> fields.Integer:
 def seconds(description: str, **options: Any) -> fields.Float:
     span = validate.Range(0.001, 365 * 24 * 3600)
     return fields.Float(validate=span, metadata={"description": f"{description}, in seconds."}, **options)
+
+
+def size(description: str) -> fields.Integer:
+    """Of a sandbox: its CPUs, memory or disk."""
+    return count(1, 1 << 30, strict=True, allow_none=True, metadata={"description": description})
+
+
+def octal_mode(**options: Any) -> fields.String:
+    return fields.String(validate=matching("[0-7]{3,4}", "octal, such as 755"), **options)
 
 
 def flag(description: str) -> fields.Boolean:

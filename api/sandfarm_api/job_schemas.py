@@ -3,30 +3,31 @@
 import posixpath
 from typing import Any
 
-from marshmallow import Schema, ValidationError, fields, missing, post_load, pre_load, validate
+from marshmallow import Schema, ValidationError, fields, post_load, pre_load, validate
 
 from sandfarm_api.fields import (
     Base64,
     CommandLine,
-    Timestamp,
     count,
     environment,
     labels,
-    matching,
+    octal_mode,
     seconds,
+    size,
     text,
     user_name,
 )
 from sandfarm_api.policies import policy_field
-from sandfarm_api.schemas import FailureSchema
+from sandfarm_api.task_schemas import StoredResult, TaskFields
 from sandfarm_api.template_choice import ImageFields
 from sandfarm_core.jobs import InputFile, result_of
-from sandfarm_core.records import BASE_TEMPLATE, Task
-from sandfarm_core.states import Isolation, OperationState
+from sandfarm_core.records import BASE_TEMPLATE
+from sandfarm_core.states import Isolation
 
 MAX_JOBS_PER_CALL = 1000
 MAX_INPUT_FILES = 1000
 MAX_COLLECTED_PATHS = 100
+_ROUNDED = "Rounded up, as for a sandbox."
 
 
 class Utf8(fields.String):
@@ -42,7 +43,7 @@ class Utf8(fields.String):
 class InputFileSchema(Schema):
     text = Utf8()
     base64 = Base64()
-    mode = fields.String(validate=matching("[0-7]{3,4}", "octal, such as 755"), allow_none=True)
+    mode = octal_mode(allow_none=True)
 
     @pre_load
     def expand_text(self, given: Any, **_: Any) -> Any:
@@ -67,15 +68,11 @@ def _collected_path() -> fields.String:
     return field
 
 
-def _size() -> fields.Integer:
-    return count(1, 1 << 30, strict=True, allow_none=True, metadata={"description": "Rounded up, as for a sandbox."})
-
-
 class NewJobSchema(ImageFields):
     template = text(256, load_default=BASE_TEMPLATE)
-    cpus = _size()
-    memory_mib = _size()
-    disk_mib = _size()
+    cpus = size(_ROUNDED)
+    memory_mib = size(_ROUNDED)
+    disk_mib = size(_ROUNDED)
     isolation = fields.Enum(
         Isolation, by_value=True, allow_none=True, metadata={"description": "The least isolation that will do."}
     )
@@ -125,6 +122,10 @@ class _BulkSchema(Schema):
 _ONE, _BULK = NewJobSchema(), _BulkSchema()
 
 
+def _schema_for(submission: Any) -> Schema:
+    return _BULK if "jobs" in submission else _ONE
+
+
 class SubmissionSchema(NewJobSchema):
     """The fields of one job, or else `jobs` alone."""
 
@@ -133,8 +134,11 @@ class SubmissionSchema(NewJobSchema):
     def on_bind_field(self, field_name: str, field_obj: "fields.Field[Any]") -> None:
         field_obj.required = False  # for the OpenAPI document; `load` picks the schema that decides
 
+    def validate(self, data: Any, **options: Any) -> Any:
+        return _schema_for(data).validate(data, **options)
+
     def load(self, data: Any, **options: Any) -> Any:
-        return (_BULK if "jobs" in data else _ONE).load(data, **options)
+        return _schema_for(data).load(data, **options)
 
 
 class JobResultSchema(Schema):
@@ -150,32 +154,20 @@ class JobResultSchema(Schema):
     skipped = fields.Integer(metadata={"description": "How many paths to collect were missing or left out."})
 
 
-class _StoredResult(fields.Nested):
-    def get_value(self, obj: Any, *_: Any, **__: Any) -> Any:
-        return result_of(obj) if isinstance(obj, Task) else missing
-
-
-class JobSchema(Schema):
-    id = fields.String()
-    state = fields.Enum(OperationState, by_value=True)
-    template = fields.String(attribute="template.name")
+class JobSchema(TaskFields):
     cpus = fields.Integer(attribute="shape.cpus")
     memory_mib = fields.Integer(attribute="shape.memory_mib")
     disk_mib = fields.Integer(attribute="shape.disk_mib")
     labels = fields.Dict(fields.String(), fields.String())
     priority = fields.Integer()
     deadline = fields.Float(attribute="deadline_s", allow_none=True, metadata={"description": "From `created_at`."})
-    attempts = fields.Integer(attribute="epoch", metadata={"description": "How often it was given to a host."})
-    host = fields.String(allow_none=True)
-    created_at = Timestamp()
-    started_at = Timestamp(allow_none=True)
-    ended_at = Timestamp(allow_none=True)
-    result = _StoredResult(JobResultSchema, allow_none=True, metadata={"description": "Once it has succeeded."})
-    error = fields.Nested(FailureSchema, allow_none=True)
+    result = StoredResult(JobResultSchema, result_of)
 
 
 class SubmittedSchema(JobSchema):
     """The job, or for a bulk request `job_ids` alone."""
+
+    sometimes = (*JobSchema().fields, "job_ids")
 
     job_ids = fields.List(fields.String())
 

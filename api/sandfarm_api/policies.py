@@ -4,12 +4,12 @@ A change is stored first. It is then confirmed with each host that could be acti
 """
 
 from collections.abc import Collection
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 from marshmallow import fields
 
 from sandfarm_core.egress.audit import Entry
-from sandfarm_core.egress.policy import Policy, parse_policy
+from sandfarm_core.egress.policy import MAX_RULES, Mode, Policy, parse_policy
 from sandfarm_core.egress.secrets import Binding, StoredSecret
 from sandfarm_core.errors import RequestError, SetupError, invalid, not_found
 from sandfarm_core.records import Sandbox, Task
@@ -25,9 +25,37 @@ _CONFIRM_S = 20
 _FLUSH_S = 3
 
 
+def _list_of(*forms: dict[str, Any]) -> dict[str, Any]:
+    return {"type": ["array", "null"], "items": {"oneOf": list(forms)} if forms[1:] else forms[0]}
+
+
+# For the OpenAPI document. `parse_policy` decides.
+_TEXT = {"type": "string"}
+_RULES = _list_of(_TEXT, {"$ref": "#/components/schemas/Rule"}) | {"maxItems": MAX_RULES}
+POLICY_SHAPES: dict[str, dict[str, Any]] = {
+    "Rule": {
+        "type": "object",
+        "properties": {
+            "host": _TEXT | {"description": "A name, `*.NAME`, `*`, an address or a CIDR."},
+            "ports": _list_of({"type": "integer", "minimum": 1, "maximum": 65535}, _TEXT),
+            "methods": _list_of(_TEXT),
+            "paths": _list_of(_TEXT),
+            "mode": {"type": ["string", "null"], "enum": [*get_args(Mode), None]},
+        },
+        "required": ["host"],
+        "additionalProperties": False,
+    },
+    "Policy": {
+        "type": "object",
+        "properties": {"allow": _RULES, "deny": _RULES, "secrets": _list_of(_TEXT)},
+        "additionalProperties": False,
+    },
+}
+
+
 def policy_field(**options: Any) -> fields.Field[Any]:
     description = "`none`, a profile, a host, or an object with the lists `allow`, `deny` and `secrets`."
-    forms = [{"type": "string"}, {"type": "object"}]
+    forms = [{"type": "string"}, {"$ref": "#/components/schemas/Policy"}]
     return fields.Raw(**{"allow_none": True, **options}, metadata={"oneOf": forms, "description": description})
 
 

@@ -1,20 +1,22 @@
 """Templates and builds as the API takes and shows them."""
 
-from typing import Any
+import json
+from typing import Any, get_args
 
 import msgspec
 from marshmallow import Schema, ValidationError, fields, post_load, validate
 
-from sandfarm_api.fields import MAX_COMMAND_BYTES, Timestamp, count, environment, text
+from sandfarm_api.fields import MAX_COMMAND_BYTES, Timestamp, count, environment, flag, size, text
 from sandfarm_api.policies import policy_field
-from sandfarm_api.schemas import FailureSchema
+from sandfarm_api.task_schemas import StoredResult, TaskFields
 from sandfarm_core.builds import SHARED, Credentials, From, Step, result_of
-from sandfarm_core.records import Startup, Task
-from sandfarm_core.states import Isolation, OperationState
+from sandfarm_core.records import Startup
+from sandfarm_core.states import Isolation
 
 MAX_STEPS = 256
 MAX_POOL_SIZE = 100
 MAX_READY_S = 600
+_FOR_BOTH = "Of the build's sandbox, and by default of the template's."
 
 
 class RegistryAuthSchema(Schema):
@@ -31,36 +33,34 @@ def registry_auth_field() -> fields.Nested:
     return fields.Nested(RegistryAuthSchema, allow_none=True, metadata={"description": description})
 
 
+def step_shapes() -> dict[str, Any]:
+    """For the OpenAPI document, whose patterns have no `\\Z`."""
+    _, shapes = msgspec.json.schema_components([From | Step], ref_template="#/components/schemas/{name}Step")
+    portable = json.loads(json.dumps(shapes).replace(r"\\Z", "$").replace(r"\\0", r"\\x00"))
+    return {f"{name}Step": shape | {"title": f"{name}Step"} for name, shape in portable.items()}
+
+
 class StepField(fields.Raw):
     def __init__(self) -> None:
-        description = "Its `type` is FROM, ARG, ENV, USER, WORKDIR, RUN or COPY; the manual has the fields of each."
-        super().__init__(metadata={"type": "object", "description": description})
+        forms = [{"$ref": f"#/components/schemas/{kind.__name__}Step"} for kind in get_args(From | Step)]
+        super().__init__(metadata={"oneOf": forms})
 
     def _deserialize(self, value: Any, *_: Any, **__: Any) -> Any:
         try:
             step = msgspec.convert(value, From | Step)
-            size = len(msgspec.json.encode(step))
+            length = len(msgspec.json.encode(step))
         except msgspec.ValidationError as error:
             raise ValidationError(str(error)) from None
         except UnicodeEncodeError:
             raise ValidationError("Must be valid Unicode.") from None
-        if size > MAX_COMMAND_BYTES:
+        if length > MAX_COMMAND_BYTES:
             raise ValidationError(f"Must be at most {MAX_COMMAND_BYTES} bytes; copy a longer script in.")
         return step
-
-
-def _size() -> fields.Integer:
-    description = "Of the build's sandbox, and by default of the template's."
-    return count(1, 1 << 30, strict=True, allow_none=True, metadata={"description": description})
 
 
 def _pool_size(**options: Any) -> fields.Integer:
     description = "How many started machines each host keeps ready, within its budget."
     return count(0, MAX_POOL_SIZE, strict=True, metadata={"description": description}, **options)
-
-
-def _flag(description: str) -> fields.Boolean:
-    return fields.Boolean(load_default=False, metadata={"description": description})
 
 
 class NewBuildSchema(Schema):
@@ -73,16 +73,16 @@ class NewBuildSchema(Schema):
     start = text(16384, allow_none=True, metadata={"description": "A shell line that runs in every sandbox."})
     ready = text(16384, allow_none=True, metadata={"description": "A shell line that succeeds once it is up."})
     ready_timeout = fields.Float(validate=validate.Range(0.1, MAX_READY_S), allow_none=True)
-    cpus = _size()
-    memory_mib = _size()
-    disk_mib = _size()
+    cpus = size(_FOR_BOTH)
+    memory_mib = size(_FOR_BOTH)
+    disk_mib = size(_FOR_BOTH)
     isolation = fields.Enum(Isolation, by_value=True, allow_none=True, metadata={"description": "For the steps."})
     network = policy_field()
     sandbox_network = policy_field()
     pool_size = _pool_size(allow_none=True)
-    shared = _flag("Show it to every project (operators only).")
-    pull = _flag("Ask the registry again, even if the image was pulled before.")
-    no_cache = _flag("Run every step.")
+    shared = flag("Show it to every project (operators only).")
+    pull = flag("Ask the registry again, even if the image was pulled before.")
+    no_cache = flag("Run every step.")
 
     @post_load
     def gather_startup(self, build: dict[str, Any], **_: Any) -> dict[str, Any]:
@@ -96,7 +96,7 @@ class NewBuildSchema(Schema):
 
 class NewTagSchema(Schema):
     source = text(257, required=True, metadata={"description": "A template, or the id of a build that succeeded."})
-    shared = _flag("Show it to every project (operators only).")
+    shared = flag("Show it to every project (operators only).")
 
 
 class TemplateChangeSchema(Schema):
@@ -127,22 +127,8 @@ class BuildResultSchema(Schema):
     steps_cached = fields.Integer(metadata={"description": "Those that were taken from the cache."})
 
 
-class _StoredResult(fields.Nested):
-    def get_value(self, obj: Task, *_: Any, **__: Any) -> Any:
-        return result_of(obj)
-
-
-class BuildSchema(Schema):
-    id = fields.String()
-    state = fields.Enum(OperationState, by_value=True)
-    template = fields.String(attribute="template.name")
-    attempts = fields.Integer(attribute="epoch", metadata={"description": "How often it was given to a host."})
-    host = fields.String(allow_none=True)
-    created_at = Timestamp()
-    started_at = Timestamp(allow_none=True)
-    ended_at = Timestamp(allow_none=True)
-    result = _StoredResult(BuildResultSchema, allow_none=True, metadata={"description": "Once it has succeeded."})
-    error = fields.Nested(FailureSchema, allow_none=True)
+class BuildSchema(TaskFields):
+    result = StoredResult(BuildResultSchema, result_of)
 
 
 class LogLineSchema(Schema):

@@ -9,7 +9,7 @@ from sandfarm_api.endpoints import LINES, Call, Routes, streamed
 from sandfarm_api.evaluation.results import result_lines
 from sandfarm_api.evaluation.submission import submit_evaluation
 from sandfarm_api.evaluation.uploads import Upload, add_problem_set
-from sandfarm_api.fields import Timestamp, count, labels, text
+from sandfarm_api.fields import Timestamp, count, labels, size, text
 from sandfarm_api.schemas import PageQuery, page_of
 from sandfarm_core.errors import RequestError, invalid, not_found
 from sandfarm_core.judging import LANGUAGES, Comparison
@@ -30,7 +30,7 @@ class EvaluationOptionsSchema(Schema):
     language = fields.String(validate=validate.OneOf(LANGUAGES), allow_none=True)
     isolation = fields.Enum(Isolation, by_value=True, allow_none=True)
     timeout = fields.Float(validate=validate.Range(0.01, 3600), allow_none=True)
-    memory_mib = count(1, 1 << 30, strict=True, allow_none=True)
+    memory_mib = size("Of each sandbox.")
     strict = fields.Boolean(allow_none=True)
     sandbox_per_sample = fields.Boolean(allow_none=True)
     extract_code = fields.Boolean(allow_none=True)
@@ -83,6 +83,7 @@ def put_problem_set(call: Call, sha256: str) -> ProblemSet:
     "POST",
     "/evaluations",
     body=LINES,
+    inline_body=_OPTIONS,
     reply=EvaluationSchema(),
     statuses=(202, 200),
     headers=("Prefer", "Idempotency-Key"),

@@ -1,12 +1,11 @@
 import posixpath
 from typing import Any
-from urllib.parse import quote
 
 from flask import Response, request
 from marshmallow import Schema, fields, validate
 
 from sandfarm_api import inputs
-from sandfarm_api.endpoints import BYTES, Call, Routes, streamed
+from sandfarm_api.endpoints import BYTES, Call, Routes, attachment, streamed
 from sandfarm_api.fields import count, label_filter, label_pairs, text
 from sandfarm_api.job_intake import accept_jobs
 from sandfarm_api.job_output import JobOutput
@@ -95,7 +94,7 @@ def cancel_job(call: Call, job_id: str) -> Task:
     return call.farm.store.tasks.cancel_job(call.project, job_id)
 
 
-@routes.add("GET", "/jobs/<job_id>/output", query=OutputQuery(), reply=BYTES)
+@routes.add("GET", "/jobs/<job_id>/output", query=OutputQuery(), reply=BYTES, reply_headers=("Sandfarm-Attempt",))
 def read_job_output(call: Call, job_id: str) -> Response:
     """Read a job's stdout or stderr
 
@@ -124,10 +123,7 @@ def read_artifact(call: Call, job_id: str) -> Response:
     path = posixpath.normpath(call.query["path"])
     for artifact in list_artifacts(call, job_id).artifacts:
         if artifact.path == path:
-            headers = {
-                "Content-Disposition": f"attachment; filename*=UTF-8''{quote(posixpath.basename(path), safe='')}",
-                "Content-Length": str(artifact.content.size),
-            }
+            headers = attachment(posixpath.basename(path)) | {"Content-Length": str(artifact.content.size)}
             return streamed(read_span(call.farm.objects, artifact.content), BYTES, headers)
     raise not_found("artifact", path)
 
