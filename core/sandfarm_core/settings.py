@@ -16,6 +16,8 @@ DAY_S = 24 * 3600
 
 Count = Annotated[int, Meta(ge=0)]
 Positive = Annotated[int, Meta(gt=0)]
+# Redis's cjson writes 14 digits, and a time in milliseconds beyond them would come back as a float.
+Seconds = Annotated[int, Meta(gt=0, le=10**10)]
 Factor = Annotated[float, Meta(gt=0, le=1e9)]
 Address = Annotated[str, Meta(pattern=r"^(.+:\d{1,5})?$")]
 
@@ -32,7 +34,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     operator_key: str = ""
     metrics_token: str = ""
     heartbeat_s: Factor = 15.0
-    max_lifetime_s: Positive = DAY_S
+    max_lifetime_s: Seconds = DAY_S
     queue_timeout_s: Factor = 300.0
     port_domain: Annotated[str, Meta(pattern=r"^([a-z0-9-]+(\.[a-z0-9-]+)*(:\d{1,5})?)?$")] = ""
     secrets_key: str = ""
@@ -69,7 +71,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     max_cold_starts: Count = 0
     disk_floor_mib: Count = 1024
     max_processes: Annotated[int, Meta(ge=16)] = 1024
-    suspended_retention_s: Positive = 30 * DAY_S
+    suspended_retention_s: Seconds = 30 * DAY_S
     pool_size: Count = 2
     pool_budget: Count = 16
     cache_budget_mib: Positive = 32768

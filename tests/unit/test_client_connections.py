@@ -46,7 +46,10 @@ def test_a_body_that_breaks_off_is_an_error_and_not_a_shorter_body(rest, read):
 
 def test_a_refusal_that_comes_before_the_upload_ends_is_reported():
     error = {"code": "not_found", "message": "no such sandbox", "request_id": "r", "retryable": False, "details": {}}
-    with answering(whole(404, json.dumps(error).encode())) as (url, _), pytest.raises(NotFound, match="no such sandbox"):
+    with (
+        answering(whole(404, json.dumps(error).encode())) as (url, _),
+        pytest.raises(NotFound, match="no such sandbox"),
+    ):
         Transport(Connection(url, "key"), 0).send(Call("PUT", "/", read_bytes, content=bytes(32 << 20)))
 
 

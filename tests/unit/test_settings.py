@@ -24,6 +24,7 @@ def test_values_are_read_as_people_type_them():
         ("POOL_SIZE", "many"),
         ("POOL_SIZE", "-1"),
         ("CPU_SIZES", "1,0"),
+        ("SUSPENDED_RETENTION_S", "999999999999"),
         ("BACKEND", "docker"),
         ("API_LISTEN", "8700"),
         ("API_LISTEN", "localhost:99999"),

@@ -71,6 +71,11 @@ class SessionSchema(Schema):
 class CommandSchema(SessionSchema):
     """The fields after `pid` are there with `Prefer: wait`."""
 
+    sometimes = (
+        *("result", "stdout", "stderr", "stdout_base64", "stderr_base64"),
+        *("stdout_offset", "stderr_offset", "truncated"),
+    )
+
     pid = fields.Integer()
     result = fields.Nested(ResultSchema, allow_none=True, metadata={"description": "Null if there is more to stream."})
     stdout = fields.String()
