@@ -24,6 +24,10 @@ class MissingObject(HostError):
         super().__init__(f"the object store has no {key}")
 
 
+class StoreUnreachable(HostError):
+    """The store is down or overloaded, and has not refused anything. The same call may work later."""
+
+
 class ObjectStore(Protocol):
     def read(self, key: str, offset: int = 0, size: int | None = None) -> Iterator[bytes]:
         """Yield an object's bytes, or some of them. Raises MissingObject."""
@@ -166,4 +170,15 @@ class S3Store:
         except self._client.exceptions.NoSuchKey:
             raise MissingObject(key) from None
         except (Boto3Error, BotoCoreError, ClientError, SSLError) as error:
-            raise HostError(f"the object store failed on s3://{self._bucket}/{self._prefix}{key}: {error}") from error
+            kind = StoreUnreachable if _is_outage(error) else HostError
+            raise kind(f"the object store failed on s3://{self._bucket}/{self._prefix}{key}: {error}") from error
+
+
+def _is_outage(error: BaseException) -> bool:
+    from botocore.exceptions import ClientError, ConnectionError, HTTPClientError, IncompleteReadError
+
+    if isinstance(error, ClientError):
+        return bool(error.response["ResponseMetadata"].get("HTTPStatusCode", 0) >= 500)
+    if isinstance(error.__context__, ClientError):  # which an upload wraps
+        return _is_outage(error.__context__)
+    return isinstance(error, ConnectionError | HTTPClientError | IncompleteReadError)
