@@ -121,7 +121,7 @@ class _Build:
             build_id=task.id,
         )
         cached = sum(step.action is not None for step in steps) - self._steps_run
-        return BuildResult(tag=tag, steps_run=self._steps_run, steps_cached=cached)
+        return BuildResult(tag=tag, more_names=order.more_names, steps_run=self._steps_run, steps_cached=cached)
 
     def _import(self, image: str) -> tuple[Template, ImageConfig]:
         name = f"image {self._project} {image}"
