@@ -87,16 +87,21 @@ def store_secret(farm: "Farm", project: str, name: str, value: str, binding: Bin
     """Without a binding, the secret must exist and keeps its own. Returns once no new request gets an old value."""
     secrets, sealer = Secrets(farm.store.database, project), sealer_of(farm)
     secret = secrets.put(sealer, name, value, binding) if binding else secrets.rotate(sealer, name, value)
-    _confirm(farm, secrets.hosts(), project, None, "the secret is stored")
+    confirm_secrets(farm, project, "the secret is stored")
     return secret
 
 
 def delete_secret(farm: "Farm", project: str, name: str) -> None:
     secrets = Secrets(farm.store.database, project)
     existed = secrets.delete(name)
-    _confirm(farm, secrets.hosts(), project, None, "the secret is deleted")  # even if this repeats a delete
+    confirm_secrets(farm, project, "the secret is deleted")  # even if this repeats a delete
     if not existed:
         raise not_found("secret", name)
+
+
+def confirm_secrets(farm: "Farm", project: str, done: str) -> None:
+    """Return once no host acts on an earlier state of the project's secrets."""
+    _confirm(farm, Secrets(farm.store.database, project).hosts(), project, None, done)
 
 
 def _checked(store: Store, project: str, given: Any) -> Policy:
