@@ -9,7 +9,20 @@ import traceback
 from collections.abc import Callable
 from pathlib import Path
 
-from bench import commands, create, egress, evaluation, jobs, memory, page, polling, rewards, sustained, transfer
+from bench import (
+    commands,
+    create,
+    egress,
+    evaluation,
+    jobs,
+    memory,
+    microvm,
+    page,
+    polling,
+    rewards,
+    sustained,
+    transfer,
+)
 from bench.figures import Result
 from bench.tables import markdown
 from sandfarm_workers.preflight import cpu_info
@@ -20,6 +33,7 @@ Benchmark = Callable[[argparse.Namespace], Result]
 ROWS: dict[str, Benchmark] = {
     "create": create.warm,
     "cold": create.cold,
+    "lab": microvm.run,
     "command": commands.in_running_sandbox,
     "sustained": sustained.run,
     "evaluation": evaluation.against_harness,

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from xml.sax.saxutils import escape
 
 from bench.figures import Figure
-from bench.tables import bound, quantity, times
+from bench.tables import quantity, times
 
 _WIDTH, _TOP, _ROW = 900, 48, 52
 _LEFT, _BARS_LEFT, _BARS_WIDTH, _VALUES_LEFT = 16, 376, 330, 722
@@ -56,14 +56,12 @@ def _row(figure: Figure, y: float) -> Iterator[str]:
     scale = _BARS_WIDTH / max(measured.median, baseline.median if baseline else 0, *marks.values())
     direction = "more is better" if measured.unit.more_is_better else "less is better"
     yield _text(_LEFT, y + 15, measured.name)
-    yield _text(_LEFT, y + 32, f"against {baseline.name}; {direction}" if baseline else direction, "note")
     yield _bar(_BARS_LEFT, y + 4, measured.median * scale, 14, "missed" if figure.missed else "met")
-    yield _text(
-        _VALUES_LEFT, y + 15, summary + (f", not {bound(figure, target.must)}" if target and figure.missed else "")
-    )
+    yield _text(_VALUES_LEFT, y + 15, f"{summary}, missed" if figure.missed else summary)
+    yield _text(_VALUES_LEFT, y + 32, direction, "note")
     if baseline:
+        yield _text(_LEFT, y + 32, f"{baseline.name}: {quantity(baseline.median, baseline.unit)}", "note")
         yield _bar(_BARS_LEFT, y + 24, baseline.median * scale, 8, "baseline")
-        yield _text(_VALUES_LEFT, y + 32, quantity(baseline.median, baseline.unit), "note")
     for kind, value in marks.items():
         yield _mark(_BARS_LEFT + value * scale, y, kind)
 

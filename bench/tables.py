@@ -22,7 +22,7 @@ def times(ratio: float) -> str:
     return f"{_number(ratio)}×"
 
 
-def bound(figure: Figure, value: float) -> str:
+def _bound(figure: Figure, value: float) -> str:
     unit = figure.measured.unit
     suffix = f" {unit.value}".replace(" /", "/") if figure.target and figure.target.absolute else "×"
     return f"{'≥' if unit.more_is_better else '≤'} {value:,g}{suffix}"
@@ -40,7 +40,7 @@ def _spread(series: Series) -> list[str]:
 
 
 def _verdict(figure: Figure, value: float | None, otherwise: str) -> str:
-    return "" if value is None else f"{bound(figure, value)}: {'yes' if figure.reaches(value) else otherwise}"
+    return "" if value is None else f"{_bound(figure, value)}: {'yes' if figure.reaches(value) else otherwise}"
 
 
 def _row(figure: Figure) -> list[str]:

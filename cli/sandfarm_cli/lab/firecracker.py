@@ -38,6 +38,8 @@ def firecracker_folder(settings: Settings, cache: Cache) -> Path:
                     (folder / name).write_bytes(program)
                     (folder / name).chmod(0o755)
 
+    if settings.firecracker_dir:  # The worker in the lab checks them, so they need not run out here.
+        return Path(settings.firecracker_dir)
     try:
         return find_firecracker(settings, cache).jailer.parent
     except HostError:

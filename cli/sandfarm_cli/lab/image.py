@@ -102,6 +102,9 @@ def make_code_drive(target: Path, scratch: Path, firecracker: Path, environment:
         assert spec
         assert spec.origin
         shutil.copytree(Path(spec.origin).parent, scratch / "code" / part, ignore=shutil.ignore_patterns("__pycache__"))
+    # The drive is read-only, and compiling in the lab is slow. A Python of another version ignores these files.
+    options = ("-q", "--invalidation-mode=unchecked-hash")
+    run(sys.executable, "-I", "-m", "compileall", *options, scratch / "code")
     (scratch / "firecracker").mkdir()
     for name in PROGRAMS:
         shutil.copy(firecracker / name, scratch / "firecracker")
