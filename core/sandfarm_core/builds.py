@@ -67,6 +67,7 @@ Step = Arg | Env | User | Workdir | Run | Copy
 class BuildInput(Struct, frozen=True, kw_only=True):
     version: Version = 1
     owner: str
+    more_names: list[str] = []  # which move together with the template's own
     shape: Shape | None = None  # of the template's sandboxes
     pool_size: int | None = None
     image: str | None = None  # what it starts from, or else
@@ -107,6 +108,7 @@ class AwaitingJob(TaskOrder, frozen=True, kw_only=True):
 class BuildResult(Struct, frozen=True, kw_only=True):
     version: Version = 1
     tag: Tag
+    more_names: list[str] = []
     steps_run: int
     steps_cached: int
 
