@@ -4,7 +4,7 @@ import functools
 
 from flask import Flask, Response, g, jsonify
 
-from sandfarm_api import dashboard, prometheus, stream
+from sandfarm_api import dashboard, prometheus, stream, unreadable
 from sandfarm_api.compat.e2b.control.blueprint import control_plane
 from sandfarm_api.compat.e2b.envd import entrance as envd
 from sandfarm_api.failures import error_response
@@ -20,6 +20,7 @@ from sandfarm_api.routes import (
     files,
     fleet,
     jobs,
+    keyring,
     keys,
     lifecycle,
     metrics,
@@ -42,7 +43,7 @@ ENDPOINTS = [
     endpoint
     for module in (
         *(sandboxes, lifecycle, snapshots, commands, files, ports, metrics, network, secrets, templates),
-        *(operations, jobs, evaluations, events, stats, fleet, projects, keys, run_code),
+        *(operations, jobs, evaluations, events, stats, fleet, projects, keys, keyring, run_code),
     )
     for endpoint in module.routes
 ]
@@ -58,6 +59,7 @@ def create_app() -> Flask:
     app.json.sort_keys = False  # type: ignore[attr-defined]
     app.url_map.merge_slashes = False
     app.register_error_handler(Exception, error_response)
+    unreadable.answer_in_json()
 
     request_log = RequestLog(farm.store.stats)
     app.before_request(request_log.begin)
