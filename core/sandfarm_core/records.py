@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from sandfarm_core.states import EndReason, Isolation, OperationKind, OperationState, SandboxState, TaskKind
+from sandfarm_core.states import EndReason, HostState, Isolation, OperationKind, OperationState, SandboxState, TaskKind
 
 # The format of every record. Add fields with defaults; anything else needs a new version and a migration.
 RECORD_VERSION = 1
@@ -227,6 +227,11 @@ def shard_id(evaluation_id: str, number: int) -> str:
     return f"{evaluation_id}s{number}"
 
 
+def blueprint_name(release: str, shape: Shape) -> str:
+    """`host_choice.lua` spells it the same way."""
+    return f"{release}:{shape.cpus}:{shape.memory_mib}:{shape.disk_mib}"
+
+
 class HostOffer(Struct, frozen=True, kw_only=True):
     """What a worker says about itself in each heartbeat."""
 
@@ -242,6 +247,13 @@ class HostOffer(Struct, frozen=True, kw_only=True):
     kind: str = ""  # Hosts of one kind can load each other's memory snapshots.
     gateway_certificate: str = ""  # its SHA-256, if the gateway speaks TLS
     is_leaving: bool = False  # Its worker is stopping, so it takes no work.
+    max_cold_starts: int = 0  # at once; 0 is no limit
+    disk_mib: int | None = None  # of the file system that holds its machines
+    disk_free_mib: int | None = None
+    disk_floor_mib: int = 0  # With less free, it takes no work.
+    # These two go into indexes, and are not kept in its record.
+    warm: dict[str, int] = {}  # machines by `blueprint_name`
+    cached: list[str] = []  # releases
 
 
 class Host(HostOffer, frozen=True, kw_only=True):
@@ -251,11 +263,24 @@ class Host(HostOffer, frozen=True, kw_only=True):
     reserved_memory_mib: int
     batch_cpus: int = 0  # the part of the reservations that tasks hold
     batch_memory_mib: int = 0
+    cold_starts: int = 0
     is_draining: bool = False
+    cordoned_until: int | None = None
+    cordon_cause: str | None = None  # the last of the failures that led to it
 
     @property
-    def state(self) -> str:
-        return "ready" if not self.is_draining else "draining" if self.reserved_cpus else "drained"
+    def state(self) -> HostState:
+        if self.is_draining:
+            return HostState.DRAINING if self.reserved_cpus else HostState.DRAINED
+        if self.cordoned_until:
+            return HostState.CORDONED
+        is_low_on_disk = self.disk_free_mib is not None and self.disk_free_mib < self.disk_floor_mib
+        return HostState.LOW_DISK if is_low_on_disk else HostState.READY
+
+    @property
+    def takes_work(self) -> bool:
+        """As long as it sends heartbeats."""
+        return self.state is HostState.READY and not self.is_leaving
 
 
 class ApiKey(Struct, frozen=True, kw_only=True):

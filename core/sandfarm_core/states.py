@@ -64,6 +64,14 @@ class Verdict(StrEnum):
     FARM_ERROR = "farm_error"  # says nothing about the sample, and is never scored
 
 
+class HostState(StrEnum):
+    READY = "ready"
+    LOW_DISK = "low_disk"
+    CORDONED = "cordoned"  # It kept failing work that other hosts then did.
+    DRAINING = "draining"
+    DRAINED = "drained"
+
+
 class Isolation(StrEnum):
     MICROVM = "microvm"
     CONTAINER = "container"
@@ -73,7 +81,7 @@ _LEAVING_A_HOST = [SandboxState.SUSPENDED, SandboxState.STOPPING, SandboxState.E
 SANDBOX_MOVES: dict[SandboxState, list[SandboxState]] = {
     # A suspended sandbox wakes by way of the queue, and goes back to sleep if that fails.
     SandboxState.QUEUED: [SandboxState.STARTING, SandboxState.SUSPENDED, SandboxState.ENDED],
-    SandboxState.STARTING: [SandboxState.RUNNING, *_LEAVING_A_HOST],
+    SandboxState.STARTING: [SandboxState.RUNNING, SandboxState.QUEUED, *_LEAVING_A_HOST],  # to try another host
     SandboxState.RUNNING: [SandboxState.PAUSED, *_LEAVING_A_HOST],
     SandboxState.PAUSED: [SandboxState.RUNNING, *_LEAVING_A_HOST],
     SandboxState.SUSPENDED: [SandboxState.QUEUED, SandboxState.ENDED],

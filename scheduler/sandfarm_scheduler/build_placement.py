@@ -3,12 +3,12 @@
 from sandfarm_core.builds import Credentials
 from sandfarm_core.records import Task, TaskOrder
 from sandfarm_core.store import Store
-from sandfarm_scheduler.placement import Idempotency
+from sandfarm_scheduler.placement import PLACEMENT_LUA, Idempotency
 
 
 class BuildPlacement:
     def __init__(self, store: Store) -> None:
-        self._actions = store.database.actions(__package__, "placement.lua", "task_placement.lua")
+        self._actions = store.database.actions(__package__, *PLACEMENT_LUA, "task_placement.lua")
 
     def submit(
         self,

@@ -19,7 +19,7 @@ _QUEUE_SAMPLE = 100
 
 def demand_percent(store: Store) -> float:
     hosts, silent = store.hosts.all(), set(store.hosts.silent_for(HOST_FRESH_S))
-    working = [host for host in hosts if not host.is_draining and host.id not in silent]
+    working = [host for host in hosts if host.takes_work and host.id not in silent]
     sandboxes, tasks = _waiting(store, "queued-projects", "queue"), _waiting(store, "task-projects", "tasks")
     wanted_and_offered = [
         (sum(h.reserved_cpus for h in hosts) + sandboxes.cpus + tasks.cpus, sum(h.cpu_capacity for h in working)),

@@ -4,11 +4,12 @@ from sandfarm_core.dispatch import Dispatcher
 from sandfarm_core.records import Operation, new_id
 from sandfarm_core.states import OperationKind
 from sandfarm_core.store import Store
+from sandfarm_scheduler.placement import PLACEMENT_LUA
 
 
 class Draining:
     def __init__(self, store: Store, dispatcher: Dispatcher, queue_timeout_s: float) -> None:
-        self._actions = store.database.actions(__package__, "placement.lua", "transitions.lua", "draining.lua")
+        self._actions = store.database.actions(__package__, *PLACEMENT_LUA, "transitions.lua", "draining.lua")
         self._dispatcher = dispatcher
         self._waking = {"kind": OperationKind.WAKE_SANDBOX, "queue_timeout_ms": round(queue_timeout_s * 1000)}
 

@@ -1,30 +1,9 @@
--- Placement: choosing a host and reserving room on it are one atomic step.
+-- Placement: choosing a host and reserving room on it are one atomic step. It follows `host_choice.lua`.
 
 local START_TIMEOUT_MS = 15 * 60 * 1000
 local IDEMPOTENCY_KEPT_S = 24 * 3600
 local LONGEST_WAIT_MS = 24 * 3600 * 1000  -- for a build or a fork, which have limits of their own
 local QUEUE_LOOKAHEAD = 32
-
-local function all_hosts()
-  local hosts = redis.call('HVALS', key('hosts'))
-  for index, text in ipairs(hosts) do
-    hosts[index] = cjson.decode(text)
-  end
-  return hosts
-end
-
--- A demand for a container is also met by a microVM, never the other way round. Saved states cross neither way.
-local function could_hold_disk(host, sandbox)
-  return (sandbox.isolation ~= 'microvm' or host.isolation == 'microvm')
-    and (not sandbox.source or sandbox.source.isolation == host.isolation)
-    and sandbox.shape.cpus <= math.min(host.cpus, host.cpu_capacity)
-    and sandbox.shape.memory_mib <= math.min(host.memory_mib, host.memory_capacity_mib)
-end
-
-local function could_ever_hold(host, sandbox)
-  local source = sandbox.source
-  return could_hold_disk(host, sandbox) and not (source and source.memory and source.host_kind ~= host.kind)
-end
 
 -- Records with the same demand can use the same hosts, size apart.
 local function demand_of(record)
@@ -32,25 +11,11 @@ local function demand_of(record)
   return source and source.isolation .. (source.memory and source.host_kind or '') or record.isolation == 'microvm'
 end
 
-local function least_loaded_host(hosts, sandbox, is_eligible)
-  local best, best_load
-  for _, host in ipairs(hosts) do
-    if now - host.seen_at <= HOST_FRESH_MS and not host.is_draining and not host.is_leaving and could_ever_hold(host, sandbox)
-        and (not is_eligible or is_eligible(host)) then
-      local host_load = math.max(
-        (host.reserved_cpus + sandbox.shape.cpus) / host.cpu_capacity,
-        (host.reserved_memory_mib + sandbox.shape.memory_mib) / host.memory_capacity_mib)
-      if host_load <= 1 and sandbox.source and sandbox.source.host == host.id then
-        return host  -- It has a copy.
-      elseif host_load <= 1 and (not best or host_load < best_load) then
-        best, best_load = host, host_load
-      end
-    end
+local function place(sandbox, operation, host, is_warm)
+  if not is_warm and (host.max_cold_starts or 0) > 0 then
+    sandbox.starts_cold, host.cold_starts = true, (host.cold_starts or 0) + 1
+    redis.call('ZADD', key('host', host.id, 'cold-starts'), now, sandbox.id)
   end
-  return best
-end
-
-local function place(sandbox, operation, host)
   host.reserved_cpus = host.reserved_cpus + sandbox.shape.cpus
   host.reserved_memory_mib = host.reserved_memory_mib + sandbox.shape.memory_mib
   save_host(host)
@@ -62,25 +27,6 @@ local function place(sandbox, operation, host)
   enter_phase(operation, 'dispatched')
   save('operation', operation)
   expect_progress(operation.id)
-end
-
-local function refuse_if_no_host_fits(hosts, sandbox)
-  local fits_from_disk = false
-  for _, host in ipairs(hosts) do
-    if could_ever_hold(host, sandbox) then
-      return nil
-    end
-    fits_from_disk = fits_from_disk or could_hold_disk(host, sandbox)
-  end
-  if fits_from_disk then
-    return refuse('incompatible_snapshot', 'its memory was saved with another CPU, host kernel or Firecracker version, '
-      .. 'and cannot be loaded; from_disk starts it from its disk, with its files and without its processes')
-  end
-  local isolation = sandbox.source and sandbox.source.isolation or sandbox.isolation == 'microvm' and 'microvm'
-  -- A fleet without hosts may be scaling up from nothing, so work waits for it.
-  return #hosts > 0 and refuse('no_host_fits', string.format(
-    'no host of this farm can run a sandbox with cpus=%d, memory_mib=%d%s',
-    sandbox.shape.cpus, sandbox.shape.memory_mib, isolation and ', isolation=' .. isolation or ''))
 end
 
 -- Returns what an earlier request with this Idempotency-Key made, or a refusal.
@@ -107,14 +53,14 @@ local function recall_change(project, request)
   return conflict or (operation and change(load('sandbox', operation.sandbox_id), operation))
 end
 
-local function seek_room(hosts, sandbox, operation)
-  local others_wait = redis.call('EXISTS', key('queued-projects')) == 1
-  local host = not others_wait and least_loaded_host(hosts, sandbox)
-  if host then
-    place(sandbox, operation, host)
-  else
-    join_queue(sandbox)
+local function seek_room(sandbox, operation)
+  if redis.call('EXISTS', key('queued-projects')) == 0 then
+    local host, is_warm = host_for_sandbox(sandbox)
+    if host then
+      return place(sandbox, operation, host, is_warm)
+    end
   end
+  join_queue(sandbox)
 end
 
 local function as_source(saved, disk_only)
@@ -149,13 +95,13 @@ local function wait_for(sandbox, awaited_id)
 end
 
 function actions.submit(request)
-  local sandbox, hosts = request.sandbox, all_hosts()
+  local sandbox = request.sandbox
   local answer = recall_change(sandbox.project, request)
   if not answer and sandbox.origin then
     local snapshot, refusal = ready_snapshot(sandbox.project, sandbox.origin)
     answer, sandbox.source = refusal, snapshot and as_source(snapshot.saved, request.disk_only)
   end
-  answer = answer or refuse_if_no_host_fits(hosts, sandbox) or refuse_more_sandboxes(sandbox.project, sandbox.shape, 1)
+  answer = answer or refuse_if_no_host_fits(sandbox) or refuse_more_sandboxes(sandbox.project, sandbox.shape, 1)
   if answer then
     return answer
   end
@@ -167,23 +113,25 @@ function actions.submit(request)
     wait_for(sandbox, request.awaits)
     return change(sandbox)
   end
-  seek_room(hosts, sandbox, operation)
+  seek_room(sandbox, operation)
   return change(sandbox, operation)
 end
 
 -- The first in a queue goes first, so small work cannot starve large work. Only what can use other hosts may
 -- pass something that is stuck.
-local function first_with_room(kind, queue, find_host)
-  local stuck = {}
-  for _, id in ipairs(redis.call('ZRANGE', queue, 0, QUEUE_LOOKAHEAD - 1)) do
+local function first_with_room(kind, queue, room_index, find_host)
+  local stuck, lookahead = {}, redis.call('EXISTS', room_index) == 1 and QUEUE_LOOKAHEAD or 1
+  for _, id in ipairs(redis.call('ZRANGE', queue, 0, lookahead - 1)) do
     local record = load(kind, id)
     local demand = demand_of(record)
-    local host = not stuck[demand] and find_host(record)
-    if host then
-      return record, host
+    if not stuck[demand] then
+      local host, is_warm = find_host(record)
+      if host then
+        return record, host, is_warm
+      end
+      -- What no host could hold, as after a large one has left, must not hold up the rest. Nor must what avoids some.
+      stuck[demand] = not (kind == 'sandbox' and record.failed_on) and not refuse_if_no_host_fits(record)
     end
-    -- What no host could hold, as after a large one has left, must not hold up the rest.
-    stuck[demand] = stuck[demand] or not refuse_if_no_host_fits(all_hosts(), record)
   end
 end
 
@@ -194,15 +142,13 @@ end
 
 -- Places one waiting sandbox. Projects take turns.
 function actions.admit()
-  local hosts = all_hosts()
   for _, project in ipairs(redis.call('ZRANGE', key('queued-projects'), 0, -1)) do
-    local sandbox, host = first_with_room('sandbox', key('project', project, 'queue'), function(waiting)
-      return least_loaded_host(hosts, waiting)
-    end)
+    local queue = key('project', project, 'queue')
+    local sandbox, host, is_warm = first_with_room('sandbox', queue, 'sf:hosts-by-room', host_for_sandbox)
     if sandbox then
       local operation = load('operation', sandbox.operation_id)
       leave_queue(sandbox)
-      place(sandbox, operation, host)
+      place(sandbox, operation, host, is_warm)
       end_turn(key('queued-projects'), project)
       return operation
     end

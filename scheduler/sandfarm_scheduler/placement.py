@@ -18,6 +18,8 @@ from sandfarm_core.records import (
 from sandfarm_core.states import Isolation
 from sandfarm_core.store import Store
 
+PLACEMENT_LUA = ("host_choice.lua", "placement.lua")
+
 
 class Idempotency(Struct, frozen=True):
     key: str  # a hash of the caller's key
@@ -51,7 +53,7 @@ def once(idempotency: Idempotency | None) -> dict[str, str]:
 
 class Placement:
     def __init__(self, store: Store) -> None:
-        self._actions = store.database.actions(__package__, "placement.lua", "task_placement.lua")
+        self._actions = store.database.actions(__package__, *PLACEMENT_LUA, "task_placement.lua")
 
     def submit(self, order: SandboxOrder, queue_timeout_s: float, idempotency: Idempotency | None = None) -> Change:
         """Record a sandbox, and place it at once if there is room. The caller dispatches the operation."""

@@ -1,14 +1,11 @@
 -- Queueing and placing jobs and shards. It follows `placement.lua`, and uses its functions.
 
--- Tasks leave the rest of every host to sandboxes, for which someone is waiting.
-local BATCH_SHARE = 0.75
 -- A task is cheap to hold back, so a host must have been heard from more lately than for a sandbox.
 local BATCH_FRESH_MS = 5000
 
 local function refuse_if_any_cannot_fit(tasks)
-  local hosts = all_hosts()
   for index, task in ipairs(tasks) do
-    local refusal = refuse_if_no_host_fits(hosts, task)
+    local refusal = refuse_if_no_host_fits(task)
     if refusal then
       refusal.message = (#tasks > 1 and 'jobs.' .. (index - 1) .. ': ' or '') .. refusal.message
       return refusal
@@ -123,10 +120,8 @@ function actions.submit_evaluation(request)
 end
 
 local function takes_task(host, task)
-  local cpus, memory_mib = host.batch_cpus + task.shape.cpus, host.batch_memory_mib + task.shape.memory_mib
-  return now - host.seen_at <= BATCH_FRESH_MS and (host.batch_cpus == 0
-    or cpus <= math.min(host.batch_cpu_capacity, BATCH_SHARE * host.cpu_capacity)
-    and memory_mib <= BATCH_SHARE * host.memory_capacity_mib)
+  return now - host.seen_at <= BATCH_FRESH_MS
+    and (host.batch_cpus == 0 or task.shape.cpus <= batch_cpus_left(host) and task.shape.memory_mib <= task_memory_of(host))
 end
 
 -- The project with the fewest tasks running comes first. Among equals, they take turns.
@@ -140,33 +135,30 @@ local function projects_by_claim()
 end
 
 -- A host is left to drain of tasks while that would make room for a sandbox that waits.
-local function hosts_open_to_tasks()
-  local open, waiting = {}, {}
-  for _, project in ipairs(redis.call('ZRANGE', key('queued-projects'), 0, QUEUE_LOOKAHEAD - 1)) do
-    table.insert(waiting, load('sandbox', redis.call('ZRANGE', key('project', project, 'queue'), 0, 0)[1]))
-  end
-  for _, host in ipairs(all_hosts()) do
-    local is_needed = false
-    for _, sandbox in ipairs(waiting) do
-      is_needed = is_needed or (could_ever_hold(host, sandbox)
+local function is_needed_by(sandboxes, host)
+  for _, sandbox in ipairs(sandboxes) do
+    local waits_only_to_start = has_room(host, sandbox) and not takes_cold_start(host)
+    if could_ever_hold(host, sandbox) and not has_failed(host, sandbox) and not waits_only_to_start
         and host.reserved_cpus - host.batch_cpus + sandbox.shape.cpus <= host.cpu_capacity
-        and host.reserved_memory_mib - host.batch_memory_mib + sandbox.shape.memory_mib <= host.memory_capacity_mib)
-    end
-    if not is_needed then
-      table.insert(open, host)
+        and host.reserved_memory_mib - host.batch_memory_mib + sandbox.shape.memory_mib <= host.memory_capacity_mib then
+      return true
     end
   end
-  return open
 end
 
 function actions.admit_task()
-  local hosts = hosts_open_to_tasks()
-  for _, project in ipairs(projects_by_claim()) do
-    local task, host = first_with_room('task', key('project', project, 'tasks'), function(waiting)
-      -- The sandboxes that wait for an import may hold the whole quota. It runs none of the project's code.
-      return (waiting.is_import or quota_allows_placing(waiting))
-        and least_loaded_host(hosts, waiting, function(candidate) return takes_task(candidate, waiting) end)
+  local projects, sandboxes = projects_by_claim(), {}
+  for _, project in ipairs(projects[1] and redis.call('ZRANGE', key('queued-projects'), 0, QUEUE_LOOKAHEAD - 1) or {}) do
+    table.insert(sandboxes, load('sandbox', redis.call('ZRANGE', key('project', project, 'queue'), 0, 0)[1]))
+  end
+  local function host_for(task)
+    -- The sandboxes that wait for an import may hold the whole quota. It runs none of the project's code.
+    return (task.is_import or quota_allows_placing(task)) and choose_host(task, 'sf:hosts-by-task-room', function(host)
+      return takes_task(host, task) and not is_needed_by(sandboxes, host)
     end)
+  end
+  for _, project in ipairs(projects) do
+    local task, host = first_with_room('task', key('project', project, 'tasks'), 'sf:hosts-by-task-room', host_for)
     if task then
       dequeue_task(task)
       count_task(task, host, 1)

@@ -18,16 +18,15 @@ end
 
 -- Starts a suspended sandbox on whichever host can take it.
 local function restore_elsewhere(sandbox, request, saved, fields)
-  local hosts = all_hosts()
   sandbox.source = as_source(saved, request.disk_only)
-  local refusal = refuse_if_no_host_fits(hosts, sandbox)
+  local refusal = refuse_if_no_host_fits(sandbox)
   if refusal then
     return nil, refusal
   end
   fields.memory, sandbox.queue_timeout_ms = hold_saved(sandbox.source).memory, request.queue_timeout_ms
   local operation = begin_operation(sandbox, request.operation_id, request.kind, fields)
   move('sandbox', sandbox, 'queued')
-  seek_room(hosts, sandbox, operation)
+  seek_room(sandbox, operation)
   return operation
 end
 
@@ -90,7 +89,7 @@ end
 
 begin['sandbox.fork'] = function(sandbox, request)
   local source = sandbox.saved and as_source(sandbox.saved, request.disk_only)
-  local refusal = source and refuse_if_no_host_fits(all_hosts(), {shape = sandbox.shape, source = source})
+  local refusal = source and refuse_if_no_host_fits({shape = sandbox.shape, source = source})
   if refusal then
     return nil, refusal
   end
@@ -126,7 +125,7 @@ begin['sandbox.rollback'] = function(sandbox, request)
     return restore_elsewhere(sandbox, request, snapshot.saved, fields)
   end
   sandbox.source = as_source(snapshot.saved, request.disk_only)
-  refusal = refuse_if_no_host_fits({load_host(sandbox.host)}, sandbox)
+  refusal = refuse_if_no_host_fits(sandbox, function(passes) return passes(load_host(sandbox.host)) end)
   if refusal then
     return nil, refusal
   end

@@ -5,7 +5,7 @@ from msgspec import Struct
 from sandfarm_core.records import Change, new_id
 from sandfarm_core.states import OperationKind
 from sandfarm_core.store import Store
-from sandfarm_scheduler.placement import Idempotency, once
+from sandfarm_scheduler.placement import PLACEMENT_LUA, Idempotency, once
 
 
 class Transition(Struct, frozen=True):
@@ -21,7 +21,7 @@ class Transition(Struct, frozen=True):
 
 class Transitions:
     def __init__(self, store: Store, queue_timeout_s: float) -> None:
-        self._actions = store.database.actions(__package__, "placement.lua", "transitions.lua")
+        self._actions = store.database.actions(__package__, *PLACEMENT_LUA, "transitions.lua")
         self._queue_timeout_ms = round(queue_timeout_s * 1000)
 
     def begin(self, project: str, sandbox_id: str, wish: Transition, idempotency: Idempotency | None = None) -> Change:

@@ -39,7 +39,12 @@ function actions.expire_next(request)
   end
   local sandbox = load('sandbox', id)
   if sandbox.state == 'queued' then
-    give_up(sandbox, 'no_capacity', 'no host had room for it within the queue timeout')
+    local _, failure = next(sandbox.failed_on or {})
+    if failure then
+      give_up(sandbox, 'start_failed', failure.cause .. '; no other host had room for it within the queue timeout')
+    else
+      give_up(sandbox, 'no_capacity', 'no host had room for it within the queue timeout')
+    end
     return change(sandbox).operation
   elseif sandbox.state == 'starting' and sandbox.saved then
     give_up(sandbox, 'start_failed', 'its host did not start it in time')

@@ -71,6 +71,7 @@ def test_a_silent_host_loses_its_sandboxes_and_its_queues(world, placed):
     world.heartbeat("lively")
     world.lapse_lease(placed.operation_id)
     world.upkeep.redispatch_stalled()
+    world.complete(world.claim(placed))
     world.age_heartbeat("host", 62)
 
     world.upkeep.remove_silent_hosts(60)

@@ -23,7 +23,7 @@ def test_a_shape_that_no_host_could_hold_fails_at_once_and_leaves_no_record(worl
         with pytest.raises(RequestError, match="no host of this farm") as refusal:
             world.submit(**demand)
         assert refusal.value.code == "no_host_fits"
-    assert world.redis.keys("sf:*") == [b"sf:hosts"]
+    assert [key for key in world.redis.keys("sf:*") if not key.startswith(b"sf:host")] == []
 
 
 def test_a_demand_for_a_microvm_waits_rather_than_get_less_and_blocks_nobody_else(world):

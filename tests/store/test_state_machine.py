@@ -33,7 +33,7 @@ class Lifecycle(RuleBasedStateMachine):
     def __init__(self, redis_server):
         super().__init__()
         self.world, self.made, self.uploads = Simulation(redis_server), [], set()
-        self.world.heartbeat("one", memory_mib=2048, isolation=Isolation.MICROVM)
+        self.world.heartbeat("one", memory_mib=2048, isolation=Isolation.MICROVM, max_cold_starts=3)
 
     @initialize(target=sandboxes)
     def begin_with_one_that_runs(self):
@@ -125,7 +125,9 @@ class Lifecycle(RuleBasedStateMachine):
         elif claim.sandbox.state in ("running", "paused"):
             self.world.store.sandboxes.mark_failed(claim, Failure("farm_error", "it failed"))
         else:
-            self.world.store.sandboxes.mark_ended(claim.sandbox, EndReason.START_FAILED, "it failed")
+            self.world.store.sandboxes.mark_ended(
+                claim.sandbox, EndReason.START_FAILED, "it failed", try_elsewhere=claim.sandbox.state == "starting"
+            )
 
     @rule(sandbox=sandboxes)
     def pass_deadline(self, sandbox):
@@ -142,7 +144,7 @@ class Lifecycle(RuleBasedStateMachine):
         if is_lost:
             self.world.store.hosts.remove(host, "it was lost")
         else:
-            self.world.heartbeat(host, memory_mib=2048, isolation=Isolation.MICROVM)
+            self.world.heartbeat(host, memory_mib=2048, isolation=Isolation.MICROVM, max_cold_starts=3)
 
     @invariant()
     def reservations_are_exactly_those_of_placed_sandboxes(self):
@@ -150,6 +152,7 @@ class Lifecycle(RuleBasedStateMachine):
         for host in self.world.store.hosts.all():
             here = [sandbox.shape for sandbox in placed if sandbox.host == host.id]
             assert host.reserved_memory_mib == sum(shape.memory_mib for shape in here) <= host.memory_capacity_mib
+            assert host.cold_starts <= min(3, sum(s.host == host.id and s.state != "running" for s in placed))
             assert host.reserved_cpus == len(here) == len(self.world.store.sandboxes.on_host(host.id))
 
     @invariant()

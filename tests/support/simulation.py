@@ -22,12 +22,13 @@ class Simulation:
         self.transitions = Transitions(self.store, queue_timeout_s=300)
         self.upkeep = Upkeep(self.store, Dispatcher(self.settings))
 
-    def heartbeat(self, host_id="host", memory_mib=1024, cpus=4, isolation=Isolation.CONTAINER, operations=()):
+    def heartbeat(self, host_id="host", memory_mib=1024, cpus=4, isolation=Isolation.CONTAINER, operations=(), **more):
         sizes = {"cpus": cpus, "cpu_capacity": cpus, "memory_mib": memory_mib, "memory_capacity_mib": memory_mib}
-        self.store.hosts.heartbeat(HostOffer(id=host_id, isolation=isolation, gateway="", **sizes), list(operations))
+        offer = HostOffer(id=host_id, isolation=isolation, gateway="", **(sizes | more))
+        self.store.hosts.heartbeat(offer, list(operations))
 
-    def submit(self, project="p", memory_mib=512, cpus=1, **options):
-        template, shape = Template(name="base", release="r"), Shape(cpus, memory_mib, 1024)
+    def submit(self, project="p", memory_mib=512, cpus=1, release="r", disk_mib=1024, **options):
+        template, shape = Template(name="base", release=release), Shape(cpus, memory_mib, disk_mib)
         order = SandboxOrder(project=project, template=template, shape=shape, lifetime_s=300, **options)
         return self.placement.submit(order, queue_timeout_s=300).sandbox
 

@@ -1,15 +1,21 @@
 """What a host tells the farm about itself."""
 
 import os
+import shutil
 import socket
+from collections import Counter
 
 from msgspec.structs import replace
 
-from sandfarm_core.records import HostOffer
+from sandfarm_core.records import HostOffer, blueprint_name
 from sandfarm_core.settings import Settings
 from sandfarm_workers.backends.base import Backend
 from sandfarm_workers.machines import HostFolder
+from sandfarm_workers.templates.artifacts import BUILT_RELEASES
 from sandfarm_workers.tenancy import Tenancy
+
+_RELEASE_KINDS = ("releases", BUILT_RELEASES)
+_MAX_RELEASES_REPORTED = 256
 
 
 def make_offer(settings: Settings, host_id: str, backend: Backend, listener: socket.socket) -> HostOffer:
@@ -26,9 +32,26 @@ def make_offer(settings: Settings, host_id: str, backend: Backend, listener: soc
         cpu_capacity=int(cpus * settings.cpu_overcommit),
         batch_cpu_capacity=max(1, int(cpus * settings.batch_overcommit)),
         memory_capacity_mib=int(memory_mib * settings.memory_overcommit),
+        # Twice what the worker starts at once, so that the next start is always at hand.
+        max_cold_starts=settings.max_cold_starts or max(8, 4 * cpus),
+        disk_floor_mib=settings.disk_floor_mib,
     )
 
 
 def refreshed(offer: HostOffer, host: HostFolder, tenancy: Tenancy) -> HostOffer:
     """The offer, with what changes from one heartbeat to the next."""
-    return replace(offer, warm_machines=len(tenancy.pool))
+    warm = Counter(blueprint_name(blueprint.release, blueprint.shape) for blueprint in tenancy.pool.blueprints())
+    disk = shutil.disk_usage(host.machines)
+    return replace(
+        offer,
+        warm_machines=warm.total(),
+        warm=dict(warm),
+        cached=_cached_releases(host),
+        disk_mib=disk.total >> 20,
+        disk_free_mib=disk.free >> 20,
+    )
+
+
+def _cached_releases(host: HostFolder) -> list[str]:
+    found = (f"{kind}/{folder.name}" for kind in _RELEASE_KINDS for folder in (host.cache / kind).glob("*"))
+    return sorted(found)[:_MAX_RELEASES_REPORTED]

@@ -13,6 +13,7 @@ from sandfarm_core.store.lifecycle import Claim
 from sandfarm_workers.machines import Tenant
 from sandfarm_workers.operations import Superseded, require
 from sandfarm_workers.saved_states import SavedStates
+from sandfarm_workers.templates.startup import StartupFailed
 from sandfarm_workers.tenancy import Tenancy
 
 log = structlog.get_logger()
@@ -41,8 +42,9 @@ class HostSandboxes:
             if sandbox.saved:  # This host's copy may be what is wrong, and the next wake should not depend on it.
                 self._saved_states.discard_copies([sandbox.saved.id])
             message = f"its host could not start it: {cause_of(error)}"
+            may_be_ours = not isinstance(error, StartupFailed)
             # It is no failure if a delete took the machine away.
-            if self._store.sandboxes.mark_ended(sandbox, EndReason.START_FAILED, message):
+            if self._store.sandboxes.mark_ended(sandbox, EndReason.START_FAILED, message, try_elsewhere=may_be_ours):
                 log.exception("start failed", sandbox_id=sandbox.id)
 
     def provide_machine(self, claim: Claim) -> None:

@@ -8,7 +8,7 @@ from sandfarm_api.schemas import page_of
 from sandfarm_core.dispatch import Dispatcher
 from sandfarm_core.errors import RequestError, not_found
 from sandfarm_core.records import Host, Sandbox
-from sandfarm_core.states import Isolation, SandboxState
+from sandfarm_core.states import HostState, Isolation, SandboxState
 from sandfarm_core.store.database import HOST_FRESH_S
 
 routes = Routes()
@@ -16,7 +16,7 @@ routes = Routes()
 
 class HostSchema(Schema):
     id = fields.String()
-    state = fields.String(metadata={"enum": ["ready", "draining", "drained"]})
+    state = fields.Enum(HostState, by_value=True)
     isolation = fields.Enum(Isolation, by_value=True)
     seen_at = Timestamp()
     cpu_capacity = fields.Integer()
@@ -24,6 +24,10 @@ class HostSchema(Schema):
     memory_capacity_mib = fields.Integer()
     reserved_memory_mib = fields.Integer()
     warm_machines = fields.Integer()
+    cold_starts = fields.Integer(metadata={"description": "Sandboxes that it is starting without a warm machine."})
+    disk_free_mib = fields.Integer(allow_none=True)
+    cordoned_until = Timestamp(allow_none=True)
+    cordon_cause = fields.String(allow_none=True)
 
 
 class MoveSchema(Schema):
@@ -63,7 +67,7 @@ def preview_drain(call: Call, host_id: str) -> dict[str, Any]:
 
     def move_of(sandbox: Sandbox) -> dict[str, Any]:
         shape = sandbox.shape
-        has_room = any(not h.is_draining and h.cpus >= shape.cpus and h.memory_mib >= shape.memory_mib for h in alike)
+        has_room = any(h.takes_work and h.cpus >= shape.cpus and h.memory_mib >= shape.memory_mib for h in alike)
         return {
             "id": sandbox.id,
             "project": sandbox.project,
@@ -83,7 +87,7 @@ def drain_host(call: Call, host_id: str) -> Host:
 
 @routes.add("POST", "/hosts/<host_id>/resume", reply=HostSchema(), for_operators=True)
 def resume_host(call: Call, host_id: str) -> Host:
-    """Give a host work again (operators only)"""
+    """End a host's drain or cordon, and give it work again (operators only)"""
     return call.farm.store.hosts.set_draining(host_id, False)
 
 

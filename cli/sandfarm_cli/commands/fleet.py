@@ -17,7 +17,11 @@ HostId = Annotated[str, typer.Argument(metavar="HOST")]
 def list_hosts(as_json: JsonFlag = False) -> None:
     """List the hosts and how full they are."""
     columns = "id isolation state reserved_cpus cpu_capacity reserved_memory_mib memory_capacity_mib warm_machines"
-    print_table(connect().request("GET", "/v1/hosts")["data"], columns, as_json)
+    listed = connect().request("GET", "/v1/hosts")["data"]
+    print_table(listed, f"{columns} disk_free_mib", as_json)
+    for host in listed:
+        if host.get("cordoned_until") and not as_json:
+            say(f"{host['id']} is cordoned until {host['cordoned_until']}: {host['cordon_cause']}")
 
 
 @hosts.command()
@@ -51,7 +55,7 @@ def drain(
 
 @hosts.command()
 def resume(host_id: HostId, as_json: JsonFlag = False) -> None:
-    """Give a host work again."""
+    """End a host's drain or cordon, and give it work again."""
     from sandfarm.calls import path_of
 
     print_record(connect().request("POST", path_of("hosts", host_id, "/resume")), as_json)

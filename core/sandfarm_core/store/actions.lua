@@ -68,8 +68,8 @@ function actions.claim(request)
     return nil
   end
   local sandbox = load('sandbox', operation.sandbox_id)
-  if sandbox.state == 'starting' and operation.attempt >= MAX_START_ATTEMPTS then
-    give_up(sandbox, 'start_failed', 'its host stopped ' .. MAX_START_ATTEMPTS .. ' times while starting it')
+  if sandbox.state == 'starting' and operation.attempt - (operation.void_attempt or 0) >= MAX_START_ATTEMPTS then
+    fail_start(sandbox, 'start_failed', 'its host stopped ' .. MAX_START_ATTEMPTS .. ' times while starting it')
     return nil
   end
   local resets_links = operation.kind == 'sandbox.rollback' or (SAVING_KINDS[operation.kind] and operation.memory)
@@ -110,6 +110,11 @@ function actions.mark_running(request)
   end
   if sandbox.state == 'starting' then
     sandbox.started_at = now
+    note_success(sandbox)
+    if end_cold_start(sandbox) then
+      save_host(load_host(sandbox.host))
+      announce_room()
+    end
   end
   if sandbox.state == 'starting' or sandbox.clock_stopped_at then
     set_expiry(sandbox, sandbox.remaining_s or sandbox.lifetime_s)
@@ -191,8 +196,10 @@ end
 
 function actions.mark_ended(request)
   local sandbox = load('sandbox', request.id)
-  if sandbox and sandbox.operation_id == request.operation_id and sandbox.state == request.from then
-    give_up(sandbox, request.reason, request.message)
+  if sandbox and sandbox.epoch == request.epoch and sandbox.operation_id == request.operation_id
+      and sandbox.state == request.state then
+    local settle = request.try_elsewhere and fail_start or give_up
+    settle(sandbox, request.reason, request.message)
     return true
   end
 end
@@ -208,55 +215,4 @@ function actions.delete_snapshot(request)
     forget_snapshot(snapshot)
   end
   return refusal
-end
-
-function actions.heartbeat(request)
-  local host, known = request.offer, load_host(request.offer.id)
-  host.version, host.seen_at = VERSION, now
-  for _, counter in ipairs({'reserved_cpus', 'reserved_memory_mib', 'batch_cpus', 'batch_memory_mib'}) do
-    host[counter] = known and known[counter] or 0
-  end
-  host.is_draining = known and known.is_draining or nil
-  save_host(host)
-  redis.call('DEL', key('host', host.id, 'starting'))
-  for _, id in ipairs(request.operations) do
-    if redis.call('ZSCORE', key('due'), id) then
-      expect_progress(id)
-      redis.call('PEXPIRE', key('lease', id), LEASE_MS)
-    elseif redis.call('HEXISTS', key('host', host.id, 'tasks'), id) == 1 then
-      redis.call('ZADD', key('tasks-due'), now + LEASE_MS, id)
-    end
-  end
-  if not known or now - known.seen_at > HOST_FRESH_MS or known.is_leaving then
-    announce_room()
-  end
-end
-
-function actions.set_draining(request)
-  local host = load_host(request.id)
-  if not host then
-    return refuse('not_found', "there is no host '" .. request.id .. "'")
-  end
-  host.is_draining = request.is_draining or nil
-  save_host(host)
-  redis.call(request.is_draining and 'SADD' or 'SREM', key('draining'), host.id)
-  announce_room()
-  return host
-end
-
-function actions.remove_host(request)
-  local host = load_host(request.id)
-  local is_starting = request.silent_ms > 0 and redis.call('EXISTS', key('host', request.id, 'starting')) == 1
-  if not host or now - host.seen_at < request.silent_ms or is_starting then
-    return nil
-  end
-  for _, id in ipairs(redis.call('SMEMBERS', key('host', host.id, 'sandboxes'))) do
-    give_up(load('sandbox', id), 'host_lost', request.message)
-  end
-  for _, id in ipairs(redis.call('HKEYS', key('host', host.id, 'tasks'))) do
-    retry_task(load('task', id), request.message)
-  end
-  redis.call('HDEL', key('hosts'), host.id)
-  redis.call('SREM', key('draining'), host.id)
-  return true
 end

@@ -1,1 +1,192 @@
 -- Hosts: their records, and the indexes by which placement finds one without reading them all.
+-- An index only proposes hosts. Their records decide, so a stale entry can never overfill one.
+--
+--   sf:hosts-by-load       zset  hosts that can begin a cold start, by the share of them that is reserved
+--   sf:hosts-by-room       zset  the same hosts, by their unreserved memory
+--   sf:hosts-by-task-room  zset  hosts that can take a task, by the memory that it could have
+--   sf:warm:BLUEPRINT      zset  hosts by their warm machines, less those promised since the last heartbeat
+--   sf:cached:RELEASE      set   hosts that need not fetch it
+--   sf:host-stock          hash  host to the keys of those two kinds that may list it
+--   sf:host:H:cold-starts  zset  sandboxes that count against its limit, by the time of their placement
+--   sf:host-successes      hash  host to the time at which it last started a sandbox or finished a task
+--   sf:cordoned            zset  hosts by the end of their cordon
+
+local BATCH_SHARE = 0.75  -- Tasks leave the rest of every host to sandboxes, for which someone is waiting.
+local STRIKES_TO_CORDON = 3
+local CORDON_MS = 5 * 60 * 1000
+
+local hosts_read = {}
+
+local function load_host(id)
+  if hosts_read[id] == nil then
+    local text = redis.call('HGET', 'sf:hosts', id)
+    hosts_read[id] = text and cjson.decode(text)
+  end
+  return hosts_read[id]
+end
+
+-- Disks are sparse, so none is reserved: a host reports what is free.
+local function spare_disk_of(host)
+  return host.disk_free_mib and host.disk_free_mib - host.disk_floor_mib or math.huge
+end
+
+local function is_open(host)
+  return not (host.is_draining or host.is_leaving or host.cordoned_until) and spare_disk_of(host) >= 0
+end
+
+local function takes_work(host)
+  return now - host.seen_at <= HOST_FRESH_MS and is_open(host)
+end
+
+local function takes_cold_start(host)
+  return (host.max_cold_starts or 0) == 0 or (host.cold_starts or 0) < host.max_cold_starts
+end
+
+local function load_of(host)
+  return math.max(host.reserved_cpus / host.cpu_capacity, host.reserved_memory_mib / host.memory_capacity_mib)
+end
+
+local function free_memory_of(host)
+  return host.reserved_cpus < host.cpu_capacity and host.memory_capacity_mib - host.reserved_memory_mib or 0
+end
+
+local function batch_cpus_left(host)
+  return math.min(host.batch_cpu_capacity, BATCH_SHARE * host.cpu_capacity) - host.batch_cpus
+end
+
+-- A host's first task may exceed the share, or a large one would never run.
+local function task_memory_of(host)
+  if host.batch_cpus == 0 then
+    return free_memory_of(host)
+  end
+  local left = math.floor(BATCH_SHARE * host.memory_capacity_mib) - host.batch_memory_mib
+  return batch_cpus_left(host) >= 1 and math.min(left, free_memory_of(host)) or 0
+end
+
+local function rank(index, id, score)
+  if score then
+    redis.call('ZADD', index, score, id)
+  else
+    redis.call('ZREM', index, id)
+  end
+end
+
+local function rank_host(id, host_load, memory_mib, task_memory_mib)
+  rank('sf:hosts-by-load', id, memory_mib > 0 and host_load)
+  rank('sf:hosts-by-room', id, memory_mib > 0 and memory_mib)
+  rank('sf:hosts-by-task-room', id, task_memory_mib > 0 and task_memory_mib)
+end
+
+local function save_host(host)
+  hosts_read[host.id] = host
+  redis.call('HSET', 'sf:hosts', host.id, cjson.encode(host))
+  local memory_mib = is_open(host) and takes_cold_start(host) and free_memory_of(host) or 0
+  rank_host(host.id, load_of(host), memory_mib, is_open(host) and task_memory_of(host) or 0)
+end
+
+-- Lists a host under the blueprints and releases that it has, and under no others.
+local function restock(id, warm, cached)
+  local names, is_kept = {}, {}
+  for blueprint, count in pairs(warm) do
+    names[#names + 1] = key('warm', blueprint)
+    redis.call('ZADD', names[#names], count, id)
+  end
+  for _, release in ipairs(cached) do
+    names[#names + 1] = key('cached', release)
+  end
+  local stock, earlier = table.concat(names, ' '), redis.call('HGET', 'sf:host-stock', id)
+  if stock == earlier then
+    return
+  end
+  for _, name in ipairs(names) do
+    is_kept[name] = true
+  end
+  for name, kind in string.gmatch(earlier or '', '(sf:(%a+):%S+)') do
+    if not is_kept[name] then
+      redis.call(kind == 'warm' and 'ZREM' or 'SREM', name, id)
+    end
+  end
+  for _, release in ipairs(cached) do
+    redis.call('SADD', key('cached', release), id)
+  end
+  redis.call('HSET', 'sf:host-stock', id, stock)
+end
+
+local function forget_host(id)
+  hosts_read[id] = false
+  rank_host(id, 0, 0, 0)
+  restock(id, {}, {})
+  for _, hash in ipairs({'sf:hosts', 'sf:host-stock', 'sf:host-successes'}) do
+    redis.call('HDEL', hash, id)
+  end
+  redis.call('SREM', 'sf:draining', id)
+  redis.call('ZREM', 'sf:cordoned', id)
+end
+
+local function note_failure(record, cause)
+  record.failed_on = record.failed_on or {}
+  record.failed_on[record.host] = {at = now, cause = cause}
+end
+
+-- A host that has done any work since a failure is not blamed for it. Nor is more than half of the fleet cordoned,
+-- since a hostile guest can fail on purpose.
+local function blame(host, failure)
+  local succeeded_at = tonumber(redis.call('HGET', 'sf:host-successes', host.id) or 0)
+  if succeeded_at > failure.at or host.cordoned_until then
+    return
+  end
+  host.strikes, host.struck_at = (succeeded_at <= (host.struck_at or 0) and host.strikes or 0) + 1, failure.at
+  local cordoned = redis.call('ZCOUNT', 'sf:cordoned', now, '+inf')
+  if host.strikes >= STRIKES_TO_CORDON and 2 * (cordoned + 1) <= redis.call('HLEN', 'sf:hosts') then
+    host.strikes, host.cordoned_until, host.cordon_cause = nil, now + CORDON_MS, failure.cause
+    redis.call('ZADD', 'sf:cordoned', host.cordoned_until, host.id)
+  end
+  save_host(host)
+end
+
+-- Only success elsewhere shows that a failure was the host's fault, and not the work's.
+local function note_success(record)
+  redis.call('HSET', 'sf:host-successes', record.host, now)
+  for id, failure in pairs(record.failed_on or {}) do
+    if id ~= record.host and load_host(id) then
+      blame(load_host(id), failure)
+    end
+  end
+  record.failed_on = nil
+end
+
+local function lift_cordon(host)
+  host.strikes, host.cordoned_until, host.cordon_cause = nil, nil, nil
+  redis.call('ZREM', 'sf:cordoned', host.id)
+end
+
+-- A demand for a container is also met by a microVM, never the other way round. Saved states cross neither way.
+local function could_hold_disk(host, record)
+  return (record.isolation ~= 'microvm' or host.isolation == 'microvm')
+    and (not record.source or record.source.isolation == host.isolation)
+    and record.shape.cpus <= math.min(host.cpus, host.cpu_capacity)
+    and record.shape.memory_mib <= math.min(host.memory_mib, host.memory_capacity_mib)
+    and record.shape.disk_mib <= (host.disk_mib or math.huge)
+end
+
+local function could_ever_hold(host, record)
+  local source = record.source
+  return could_hold_disk(host, record) and not (source and source.memory and source.host_kind ~= host.kind)
+end
+
+local function has_failed(host, record)
+  return record.failed_on and record.failed_on[host.id]
+end
+
+-- Whether any host passes a test. Hosts are mostly alike, so one picked at random mostly settles it.
+local function any_host(passes)
+  local sample = redis.call('HRANDFIELD', 'sf:hosts')
+  if sample and passes(load_host(sample)) then
+    return true
+  end
+  for _, id in ipairs(redis.call('HKEYS', 'sf:hosts')) do
+    if passes(load_host(id)) then
+      return true
+    end
+  end
+end

@@ -11,7 +11,7 @@ _decoder = msgspec.json.Decoder(Host)
 class Hosts:
     def __init__(self, database: Database) -> None:
         self._redis = database.redis
-        self._actions = database.actions(__package__, "actions.lua")
+        self._actions = database.actions(__package__, "host_actions.lua")
 
     def get(self, host_id: str) -> Host | None:
         text = self._redis.hget("sf:hosts", host_id)

@@ -2,6 +2,7 @@
 
 local OPERATION_LOG_KEPT_S = 3600
 local OUTCOME_KEPT_S = 600
+local MAX_HOSTS_TRIED = 3
 local SAVING_KINDS = {['sandbox.suspend'] = true, ['sandbox.snapshot'] = true, ['sandbox.fork'] = true}
 
 local end_sandbox  -- A fork that fails ends other sandboxes, so these functions form a circle.
@@ -46,7 +47,7 @@ end
 
 -- Call it before saving a sandbox whose operation is about to be finished.
 local function clear_pending(sandbox)
-  sandbox.pending, sandbox.is_uploading = nil, nil
+  sandbox.pending, sandbox.is_uploading, sandbox.failed_on = nil, nil, nil
   release_saved(sandbox, 'source')
 end
 
@@ -131,7 +132,8 @@ end
 -- An operation, if the caller's claim on it still stands, and its sandbox.
 local function load_claimed(request)
   local operation = load('operation', request.id)
-  if operation and operation.state == 'running' and operation.attempt == request.attempt then
+  if operation and operation.state == 'running' and operation.attempt == request.attempt
+      and operation.attempt ~= operation.void_attempt then
     return operation, load('sandbox', operation.sandbox_id)
   end
 end
@@ -163,6 +165,17 @@ local function leave_queue(sandbox)
   dequeue(sandbox, 'queue', 'queued-projects')
 end
 
+-- Returns whether that changed the host, which the caller then saves.
+local function end_cold_start(sandbox)
+  local had_place = sandbox.starts_cold and redis.call('ZREM', key('host', sandbox.host, 'cold-starts'), sandbox.id) == 1
+  sandbox.starts_cold = nil
+  if had_place then
+    local host = load_host(sandbox.host)
+    host.cold_starts = math.max(0, (host.cold_starts or 0) - 1)
+  end
+  return had_place
+end
+
 local function vacate(sandbox)
   if not sandbox.host then
     leave_queue(sandbox)
@@ -170,6 +183,7 @@ local function vacate(sandbox)
     local host = load_host(sandbox.host)
     host.reserved_cpus = host.reserved_cpus - sandbox.shape.cpus
     host.reserved_memory_mib = host.reserved_memory_mib - sandbox.shape.memory_mib
+    end_cold_start(sandbox)
     save_host(host)
   end
   announce_room()
@@ -214,6 +228,30 @@ local function give_up(sandbox, reason, message)
   end
   enter_suspension(sandbox)
   finish_operation(load('operation', sandbox.operation_id), 'failed', {code = reason, message = message})
+end
+
+-- For a start that its host has failed. It waits for another, if there is one to wait for.
+local function fail_start(sandbox, reason, message)
+  note_failure(sandbox, message)
+  local tried = 0
+  for _ in pairs(sandbox.failed_on) do
+    tried = tried + 1
+  end
+  local function is_worth_trying(host)
+    return takes_work(host) and could_ever_hold(host, sandbox) and not has_failed(host, sandbox)
+  end
+  if tried >= MAX_HOSTS_TRIED or not any_host(is_worth_trying) then
+    return give_up(sandbox, reason, message)
+  end
+  local operation = load('operation', sandbox.operation_id)
+  vacate(sandbox)
+  sandbox.host, operation.host, operation.void_attempt = nil, nil, operation.attempt
+  enter_phase(operation, 'queued')
+  redis.call('ZREM', key('due'), operation.id)
+  redis.call('DEL', key('lease', operation.id))
+  move('sandbox', sandbox, 'queued')
+  save('operation', operation)
+  join_queue(sandbox)
 end
 
 -- For a sandbox that a host may hold: opens the delete operation that the caller then dispatches.

@@ -100,14 +100,19 @@ class Sandboxes(Table[Sandbox]):
             self._actions.run(action, bool, id=claim.operation.id, attempt=claim.operation.attempt, **arguments)
         )
 
-    def mark_ended(self, sandbox: Sandbox, reason: EndReason | None = None, message: str | None = None) -> bool:
+    def mark_ended(
+        self, sandbox: Sandbox, reason: EndReason | None = None, message: str = "", *, try_elsewhere: bool = False
+    ) -> bool:
         """Record that nothing is left of a sandbox on its host, unless it has moved on since it was read.
 
-        One that was waking is suspended again.
+        With `try_elsewhere`, one that was starting is queued for another host, if there is one. Otherwise, one that
+        was waking is suspended again.
         """
         assert reason or sandbox.state is SandboxState.STOPPING
-        arguments = {"id": sandbox.id, "operation_id": sandbox.operation_id, "from": sandbox.state}
-        return bool(self._actions.run("mark_ended", bool, reason=reason, message=message, **arguments))
+        assert not try_elsewhere or sandbox.state is SandboxState.STARTING
+        as_read = {name: getattr(sandbox, name) for name in ("id", "epoch", "operation_id", "state")}
+        outcome = {"reason": reason, "message": message, "try_elsewhere": try_elsewhere}
+        return bool(self._actions.run("mark_ended", bool, **as_read, **outcome))
 
     def on_host(self, host_id: str) -> list[Sandbox]:
         ids = [member.decode() for member in self._redis.smembers(f"sf:host:{host_id}:sandboxes")]

@@ -65,12 +65,3 @@ local function move(kind, record, state)
   end
   save(kind, record)
 end
-
-local function load_host(id)
-  local text = redis.call('HGET', key('hosts'), id)
-  return text and cjson.decode(text)
-end
-
-local function save_host(host)
-  redis.call('HSET', key('hosts'), host.id, cjson.encode(host))
-end

@@ -27,6 +27,8 @@ function actions.finish(request)
   local task = load_placed(request)
   if task then
     task.result = request.result
+    task.failed_on = not request.failure and task.failed_on or nil
+    note_success(task)
     end_task(task, request.failure and 'failed' or 'succeeded', request.failure, request.verdicts)
     return true
   end
@@ -35,6 +37,9 @@ end
 function actions.retry(request)
   local task = load_placed(request)
   if task then
+    if not request.is_handed_back then
+      note_failure(task, request.cause)
+    end
     retry_task(task, request.cause, request.is_handed_back)
     return true
   end

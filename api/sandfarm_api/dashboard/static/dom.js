@@ -29,7 +29,7 @@ const TONES = {
   busy: ["running"],
   waiting: ["queued", "starting", "stopping", "draining"],
   asleep: ["paused", "suspended"],
-  bad: ["failed", "refused", "silent"],
+  bad: ["failed", "refused", "silent", "cordoned", "low_disk"],
 };
 
 export function badge(state) {

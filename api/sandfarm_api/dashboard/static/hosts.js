@@ -38,19 +38,25 @@ export function hosts(page) {
 
   function action(host) {
     const preview = () => get(`hosts/${host.id}/drain`).then((reply) => confirmDrain(host, reply), showFailure);
-    return host.state === "ready"
-      ? el("button", { onclick: preview }, "Drain…")
-      : el("button", { onclick: () => change(host, "resume") }, "Resume");
+    const drain = el("button", { onclick: preview }, "Drain…");
+    const resume = el("button", { onclick: () => change(host, "resume") }, "Resume");
+    return { draining: resume, drained: resume, cordoned: el("span", null, resume, " ", drain) }[host.state] ?? drain;
+  }
+
+  function state(host) {
+    const shown = badge(farmTime.now() - Date.parse(host.seen_at) > HOST_FRESH_MS ? "silent" : host.state);
+    return host.cordon_cause ? el("div", null, shown, el("div.muted", null, host.cordon_cause)) : shown;
   }
 
   const reserved = (part, whole, format) => meter(part, whole, `${format(part)} of ${format(whole)}`);
   const rows = table(
     {
       Host: (host) => code(host.id),
-      State: (host) => badge(farmTime.now() - Date.parse(host.seen_at) > HOST_FRESH_MS ? "silent" : host.state),
+      State: state,
       Isolation: (host) => host.isolation,
       "CPUs reserved": (host) => reserved(host.reserved_cpus, host.cpu_capacity, number),
       "Memory reserved": (host) => reserved(host.reserved_memory_mib, host.memory_capacity_mib, size),
+      "Free disk": (host) => (host.disk_free_mib === null ? "" : size(host.disk_free_mib)),
       "Warm machines": (host) => host.warm_machines,
       Action: action,
     },
