@@ -30,12 +30,12 @@ function actions.suspend_next(request)
   end
 end
 
--- One that no host can take stays suspended, and wakes when it is next used.
+-- One that no host can take stays suspended, and wakes when it is next used. A move is not new work, so no quota
+-- refuses it.
 function actions.wake_next(request)
   for id in function() return redis.call('SPOP', key('moving')) or nil end do
     local sandbox = load('sandbox', id)
-    local operation = sandbox and sandbox.state == 'suspended' and not refuse_transition(sandbox, request)
-      and begin[request.kind](sandbox, request)
+    local operation = sandbox and sandbox.state == 'suspended' and begin[request.kind](sandbox, request)
     if operation then
       return operation
     end

@@ -2,6 +2,9 @@
 
 local POSTPONEMENT_MS = 5000
 
+-- A full Redis refuses only a script's first write, and never a DEL. Without retention, it would stay full.
+redis.call('DEL', key('nothing'))
+
 local function first_due(name, time)
   return redis.call('ZRANGEBYSCORE', key(name), '-inf', time, 'LIMIT', 0, 1)[1]
 end
@@ -102,6 +105,9 @@ function actions.forget_next(request)
   redis.call('ZREM', key('project', record.project, kind, 'changed'), id)
   redis.call('DEL', key(kind, id), key('operation-log', id), key('build-log', id))
   redis.call('ZREM', key('ended'), member)
+  if kind ~= 'sandbox' then  -- whose last event can be later than its end
+    redis.call('XTRIM', key('project', record.project, 'events'), 'MINID', record.seq)
+  end
   if kind == 'evaluation' then
     for number = 0, record.shards - 1 do
       redis.call('DEL', key('task', id .. 's' .. number))

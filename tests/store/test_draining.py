@@ -110,3 +110,18 @@ def test_the_demand_is_sent_to_cloudwatch(world, monkeypatch):
 
         (body,) = eventually(lambda: bodies)
     assert all(word in body for word in (b"OurFarm", b"Demand", b"Percent"))
+
+
+def test_a_drain_does_not_strand_a_sandbox_whose_project_is_over_its_quota(world):
+    world.heartbeat("old")
+    sandboxes = running(world, 2)
+    world.store.projects.create("p", {"sandboxes": 1})
+    world.store.hosts.set_draining("old", True)
+    world.heartbeat("new")
+
+    for _ in range(2):
+        advance(world)
+        for sandbox in filter(lambda sandbox: world.now(sandbox).pending, sandboxes):
+            world.complete(world.claim(sandbox))
+
+    assert [(world.now(each).state, world.now(each).host) for each in sandboxes] == [("running", "new")] * 2
