@@ -5,10 +5,11 @@ def test_a_host_that_fails_its_starts_costs_no_create_and_is_cordoned_until_it_i
     fleet = own_fleet(pool_size=0)
     broken = fleet.add_worker("broken")
     fleet.add_worker("sound", host_memory_mib=1024, memory_overcommit=1)  # Each sandbox makes it much the fuller one.
-    obstacle = broken.host.cache / "blank-disks"
+    obstacle = broken.host.cache / "blank-disks" / "256"
+    obstacle.parent.mkdir(exist_ok=True)
     obstacle.write_text("a file where a folder belongs")
 
-    sandboxes = [fleet.client.create() for _ in range(4)]
+    sandboxes = [fleet.client.create(disk_mib=256) for _ in range(4)]
 
     assert {sandbox.info.host for sandbox in sandboxes} == {"sound"}
     host = fleet.client.request("GET", "/v1/hosts/broken")
@@ -18,4 +19,4 @@ def test_a_host_that_fails_its_starts_costs_no_create_and_is_cordoned_until_it_i
 
     obstacle.unlink()
     assert fleet.client.request("POST", "/v1/hosts/broken/resume")["state"] == "ready"
-    assert fleet.client.create().info.host == "broken"
+    assert fleet.client.create(disk_mib=256).info.host == "broken"
