@@ -44,8 +44,12 @@ def _waiting(store: Store, projects_key: str, queue_name: str) -> Shape:
         ids = [member.decode() for member in redis.zrange(queue, 0, _QUEUE_SAMPLE - 1)]
         shapes = [record.shape for record in table.get_many(ids) if record]
         scale = redis.zcard(queue) / max(1, len(shapes))
-        cpus += scale * sum(shape.cpus for shape in shapes)
-        memory_mib += scale * sum(shape.memory_mib for shape in shapes)
+        wanted = {"cpus": sum(shape.cpus for shape in shapes), "memory_mib": sum(shape.memory_mib for shape in shapes)}
+        if table is store.tasks and shapes:  # More hosts would not help those that wait for their project's quota.
+            left = store.projects.headroom(project.decode())
+            scale = min([scale, *(room / size for name, size in wanted.items() if (room := left[name]) is not None)])
+        cpus += scale * wanted["cpus"]
+        memory_mib += scale * wanted["memory_mib"]
     return Shape(round(cpus), round(memory_mib), 0)
 
 

@@ -1,6 +1,7 @@
 -- What time does to records. Each action handles one record, so that none holds Redis for long.
 
 local POSTPONEMENT_MS = 5000
+local EVALUATIONS_EXAMINED = 200
 
 -- A full Redis refuses only a script's first write, and never a DEL. Without retention, it would stay full.
 redis.call('DEL', key('nothing'))
@@ -124,9 +125,24 @@ function actions.forget_next(request)
   return true
 end
 
+-- An evaluation can wait for longer than the retention time. Of very many, one is assumed to need the set.
+local function may_be_needed(problem_set_key)
+  local project, id = string.match(problem_set_key, '^sf:project:([^:]+):problem%-set:(.+)')
+  local open = redis.call('ZRANGE', key('project', project, 'evaluation', 'open'), 0, EVALUATIONS_EXAMINED - 1)
+  for _, evaluation_id in ipairs(open) do
+    if load('evaluation', evaluation_id).problem_set.id == id then
+      return true
+    end
+  end
+  return #open == EVALUATIONS_EXAMINED
+end
+
 function actions.forget_next_problem_set(request)
   local name = first_due('problem-sets', now - request.retention_ms)
-  if name then
+  if name and may_be_needed(name) then
+    redis.call('ZADD', key('problem-sets'), now, name)
+    return true
+  elseif name then
     redis.call('SADD', key('garbage'), cjson.decode(redis.call('GET', name)).folder)
     redis.call('DEL', name)
     return redis.call('ZREM', key('problem-sets'), name) == 1

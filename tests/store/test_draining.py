@@ -8,6 +8,7 @@ from sandfarm_core.records import Failure
 from sandfarm_core.states import OperationKind
 from sandfarm_scheduler.demand import DemandPublisher, demand_percent
 from sandfarm_scheduler.draining import Draining
+from tests.store import test_tasks as jobs
 from tests.support.processes import eventually
 from tests.support.services import S3_CREDENTIALS
 
@@ -89,6 +90,18 @@ def test_demand_counts_what_waits_and_only_hosts_that_take_work(world):
     assert demand_percent(world.store) == 75
     world.store.hosts.set_draining("one", True)
     assert demand_percent(world.store) == 150
+
+
+def test_jobs_that_their_quota_holds_back_ask_for_no_hosts(world):
+    jobs.add_host(world, cpus=8)
+    world.store.projects.create("p", {"cpus": 2})
+    jobs.submit(world, 100)
+    assert demand_percent(world.store) == 25
+
+    jobs.admit_all(world)
+    assert demand_percent(world.store) == 25
+    world.store.projects.update("p", {"cpus": None})
+    assert demand_percent(world.store) == 200
 
 
 def test_the_demand_is_sent_to_cloudwatch(world, monkeypatch):

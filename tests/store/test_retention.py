@@ -3,6 +3,8 @@
 import pytest
 import redis
 
+from sandfarm_core.records import ProblemSet, Shape, Span, TaskOrder, Template
+from sandfarm_core.states import TaskKind
 from tests.store import test_tasks as jobs
 from tests.store.test_quotas import running
 
@@ -38,3 +40,20 @@ def test_a_projects_events_go_with_its_records(world):
 
     # The last forgotten one stays, so that a reader from before it is told of the gap at once.
     assert [event.seq for event in world.store.events.of_project("p", 0)] == [last, waiting.seq]
+
+
+def test_a_problem_set_is_kept_while_an_evaluation_waits_for_it(world):
+    problems = world.store.problem_sets.add_if_absent("p", ProblemSet(id="set", folder="problem-sets/one", problems=1))
+    fields = {"template": Template(name="base", release="r"), "shape": Shape(1, 256, 1024), "input": Span("a/b", 0, 1)}
+    shard = TaskOrder(id="evs0", kind=TaskKind.SHARD, priority=0, labels={}, evaluation_id="ev", samples=1, **fields)
+    record = {"id": "ev", "project": "p", "template": "base", "options": "{}", "labels": {}, "samples": 1}
+    world.placement.submit_evaluation(record | {"problem_set": problems}, [shard], None)
+
+    def garbage_a_day_later():
+        world.redis.zadd("sf:problem-sets", {"sf:project:p:problem-set:set": 0}, xx=True)
+        world.upkeep.forget_ended(retention_s=3600)
+        return world.store.garbage.some()
+
+    assert garbage_a_day_later() == []
+    world.store.evaluations.cancel("p", "ev")
+    assert garbage_a_day_later() == [problems.folder]
