@@ -125,6 +125,11 @@ local function end_build(build)
   end
   if build.state == 'succeeded' then
     point_tag(cjson.decode(build.result).tag)
+    for _, name in ipairs(cjson.decode(build.result).more_names or {}) do
+      local tag = cjson.decode(build.result).tag  -- anew, since pointing it changes it
+      tag.template.name = name
+      point_tag(tag)
+    end
   end
   release_waiting(build.id, outcome_of(build))
   for _, id in ipairs(redis.call('SMEMBERS', key('build-waiters', build.id))) do
