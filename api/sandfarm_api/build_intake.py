@@ -53,6 +53,8 @@ def accept_build(
     project: str,
     name: str,
     *,
+    more_names: Sequence[str] = (),
+    build_id: str | None = None,
     steps: Sequence[From | Step] = (),
     from_image: str | None = None,
     from_template: str | None = None,
@@ -71,7 +73,10 @@ def accept_build(
     no_cache: bool = False,
     idempotency: Idempotency | None = None,
 ) -> Task:
-    """Queue a build. Both policies are as `stored_policy` returns them. The caller checks the right to share."""
+    """Queue a build. Both policies are as `stored_policy` returns them. The caller checks the right to share.
+
+    A `build_id` must never have been given before, not even in a call that was refused.
+    """
     name, args = writable_name(name), args or {}
     origin, rest = _split_at_from(steps, args)
     if sum(given is not None for given in (origin, from_image, from_template)) > 1:
@@ -95,6 +100,7 @@ def accept_build(
         shape = choose_shape(farm.settings, *sizes)
     build = BuildInput(
         owner=SHARED if shared else project,
+        more_names=[writable_name(each) for each in more_names],
         shape=shape,
         pool_size=pool_size,
         image=from_image,
@@ -108,7 +114,9 @@ def accept_build(
     )
     # The release keeps what the build starts from out of the garbage.
     template = Template(name=name, release=base.template.release if base else "", network=network)
-    return _submit(farm, project, build, template, shape, isolation, registry_auth, idempotency=idempotency)
+    return _submit(
+        farm, project, build, template, shape, isolation, registry_auth, idempotency=idempotency, build_id=build_id
+    )
 
 
 def _split_at_from(steps: Sequence[From | Step], args: dict[str, str]) -> tuple[str | None, list[Step]]:
@@ -152,8 +160,9 @@ def _submit(
     credentials: Credentials | None,
     import_key: str | None = None,
     idempotency: Idempotency | None = None,
+    build_id: str | None = None,
 ) -> Task:
-    build_id, encoded = new_id("bld"), msgspec.json.encode(build)
+    build_id, encoded = build_id or new_id("bld"), msgspec.json.encode(build)
     folder = f"builds/{build_id}"
     order = TaskOrder(
         id=build_id,

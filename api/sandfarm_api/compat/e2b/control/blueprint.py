@@ -4,11 +4,24 @@ from typing import NoReturn
 
 from flask import Blueprint, request
 
-from sandfarm_api.compat.e2b.control import lifecycle, listing, sandboxes, snapshots
+from sandfarm_api.compat.e2b.control import (
+    builds,
+    lifecycle,
+    listing,
+    sandboxes,
+    secrets,
+    snapshots,
+    templates,
+    uploads,
+)
 from sandfarm_api.compat.e2b.control.routing import error_response, unsupported
 from sandfarm_core.errors import RequestError
 
-ROUTES = [route for module in (sandboxes, listing, lifecycle, snapshots) for route in module.routes]
+ROUTES = [
+    route
+    for module in (sandboxes, listing, lifecycle, snapshots, secrets, templates, builds, uploads)
+    for route in module.routes
+]
 _PREFIXES = ("sandboxes", "snapshots", "templates", "default-templates", "secrets", "v2", "v3", "unstable")
 _VOLUME_PREFIXES = ("volumes", "volumecontent")
 _METHODS = ["GET", "POST", "PUT", "PATCH", "DELETE"]
@@ -25,6 +38,7 @@ def control_plane() -> Blueprint:
     blueprint.register_error_handler(Exception, error_response)
     for route in ROUTES:
         blueprint.add_url_rule(route.path, f"{route.method} {route.path}", route.serve, methods=[route.method])
+    blueprint.add_url_rule(uploads.PATH, view_func=uploads.take_upload, methods=["PUT"])
     for prefix in (*_PREFIXES, *_VOLUME_PREFIXES):
         for path in (f"/{prefix}", f"/{prefix}/", f"/{prefix}/<path:rest>"):
             blueprint.add_url_rule(path, view_func=_refuse, methods=_METHODS)

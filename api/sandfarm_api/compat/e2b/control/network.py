@@ -1,5 +1,6 @@
 """E2B's network options, as a native policy. There is no I/O here."""
 
+from collections.abc import Sequence
 from ipaddress import IPv4Network, IPv6Network, ip_network
 from typing import Any
 
@@ -7,7 +8,7 @@ from marshmallow import fields, validate, validates_schema
 
 from sandfarm_api.compat.e2b.control.routing import Lenient, unsupported
 from sandfarm_api.fields import matching, text
-from sandfarm_core.egress.policy import MAX_RULES, NONE, decode_policy
+from sandfarm_core.egress.policy import MAX_RULES, MAX_SECRETS, NONE, decode_policy
 from sandfarm_core.errors import invalid
 from sandfarm_core.records import Template
 from sandfarm_core.settings import Settings
@@ -20,20 +21,31 @@ def _destinations(name: str) -> fields.List[str]:
     return fields.List(text(255), data_key=name, load_default=list, validate=validate.Length(max=MAX_RULES))
 
 
+class TransformSchema(Lenient):
+    headers = fields.Dict(text(256), text(8192, 0), load_default=dict)
+
+
+class RuleSchema(Lenient):
+    transform = fields.Nested(TransformSchema, load_default={"headers": {}})
+
+
 class EgressSchema(Lenient):
     """`dnsServers` is ignored: the proxy answers every query, whichever server is asked."""
 
     allow_out = _destinations("allowOut")
     deny_out = _destinations("denyOut")
-    rules = fields.Raw()
+    rules = fields.Dict(
+        text(255),
+        fields.List(fields.Nested(RuleSchema), validate=validate.Length(max=MAX_SECRETS)),
+        load_default=dict,
+        validate=validate.Length(max=MAX_SECRETS),
+    )
     egress_proxy = fields.Raw(data_key="egressProxy")
 
     @validates_schema
     def check_supported(self, given: dict[str, Any], **_: Any) -> None:
         if given.get("egress_proxy"):
             raise unsupported("a proxy for one sandbox", "its operator can set SANDFARM_EGRESS_PROXY for all")
-        if given.get("rules"):
-            raise unsupported("rules", "use secrets")
 
 
 class NetworkSchema(EgressSchema):
@@ -54,15 +66,17 @@ class NetworkSchema(EgressSchema):
             raise unsupported("exposeLocalhostPorts=false", "without allowPublicTraffic, every port needs the token")
 
 
-def usual_access(settings: Settings, template: Template) -> dict[str, Any]:
+def usual_access(settings: Settings, template: Template | None) -> dict[str, Any]:
     """What "internet access" means for a sandbox of this template."""
-    if template.network:
+    if template and template.network:
         shown = decode_policy(template.network).shown()
         return shown if isinstance(shown, dict) else {}
     return {"allow": [entry for entry in settings.e2b_network if entry != NONE]} if settings.secrets_key else {}
 
 
-def native_policy(usual: dict[str, Any], egress: dict[str, Any], internet_access: bool | None) -> dict[str, Any] | str:
+def native_policy(
+    usual: dict[str, Any], egress: dict[str, Any], internet_access: bool | None, secrets: Sequence[str] = ()
+) -> dict[str, Any] | str:
     """In E2B what is allowed wins, and here what is denied. So allowed ranges are cut out of the denied ones."""
     denied = [_range(entry) or _refuse_name(entry) for entry in egress["deny_out"]]
     allowed = [_range(entry) or entry for entry in egress["allow_out"]]
@@ -76,14 +90,9 @@ def native_policy(usual: dict[str, Any], egress: dict[str, Any], internet_access
     policy = {
         "allow": [*usual.get("allow", []), *map(_allowing, allowed)],
         "deny": [*usual.get("deny", []), *({"host": str(network)} for network in denied)],
-        "secrets": usual.get("secrets", []),
+        "secrets": [*usual.get("secrets", []), *secrets],
     }
     return policy if policy["allow"] else NONE
-
-
-def shown_egress(egress: dict[str, Any]) -> dict[str, Any]:
-    given = {"allowOut": egress["allow_out"], "denyOut": egress["deny_out"]}
-    return {name: value for name, value in given.items() if value}
 
 
 def _range(entry: str) -> Network | None:

@@ -12,17 +12,17 @@ from sandfarm_api.compat.e2b.control.network import (
     EgressSchema,
     NetworkSchema,
     native_policy,
-    shown_egress,
     usual_access,
 )
 from sandfarm_api.compat.e2b.control.routing import Lenient, Routes, unsupported
+from sandfarm_api.compat.e2b.control.secrets import secrets_for_rules, shown_rules
 from sandfarm_api.compat.e2b.options import Options, options_of
 from sandfarm_api.endpoints import Call
 from sandfarm_api.fields import count, environment, text
 from sandfarm_api.template_choice import choose_template
 from sandfarm_api.template_names import find_tag
 from sandfarm_core.errors import invalid
-from sandfarm_core.records import BASE_TEMPLATE, ExpiryAction
+from sandfarm_core.records import BASE_TEMPLATE, ExpiryAction, Template
 
 routes = Routes()
 
@@ -105,7 +105,7 @@ def create_sandbox(call: Call) -> dict[str, Any]:
         public_traffic=network["public_traffic"],
         mask_request_host=network["mask_request_host"],
         internet_access=body["allow_internet_access"],
-        egress=shown_egress(network),
+        egress=_shown_egress(network),
     )
     change = farm.create_sandbox(
         call.project,
@@ -116,7 +116,7 @@ def create_sandbox(call: Call) -> dict[str, Any]:
         env=body.get("envVars"),
         labels=body["metadata"],
         lifetime=farm.lifetime_or_default(body["timeout"], "timeout"),
-        network=native_policy(usual_access(farm.settings, template), network, options.internet_access),
+        network=_policy(call, template, network),
         on_expiry=_expiry_action(body),
         retention_s=_retention_s(call),
         annex=options.encode(),
@@ -154,10 +154,20 @@ def set_paused_retention(call: Call, sandbox_id: str) -> None:
 def set_network(call: Call, sandbox_id: str) -> None:
     farm, internet_access = call.farm, call.body["allow_internet_access"]
     sandbox = farm.live_sandbox(call.project, sandbox_id)
-    policy = native_policy(usual_access(farm.settings, sandbox.template), call.body, internet_access)
+    policy = _policy(call, sandbox.template, call.body)
     policies.replace_policy(farm, call.project, sandbox_id, policy)
-    options = replace(options_of(sandbox), internet_access=internet_access, egress=shown_egress(call.body))
+    options = replace(options_of(sandbox), internet_access=internet_access, egress=_shown_egress(call.body))
     farm.store.sandboxes.update(call.project, sandbox_id, annex=options.encode())
+
+
+def _policy(call: Call, template: Template, egress: dict[str, Any]) -> dict[str, Any] | str:
+    usual, secrets = usual_access(call.farm.settings, template), secrets_for_rules(call, egress["rules"])
+    return native_policy(usual, egress, call.body["allow_internet_access"], secrets)
+
+
+def _shown_egress(egress: dict[str, Any]) -> dict[str, Any]:
+    given = {"allowOut": egress["allow_out"], "denyOut": egress["deny_out"], "rules": shown_rules(egress["rules"])}
+    return {name: value for name, value in given.items() if value}
 
 
 def _expiry_action(body: dict[str, Any]) -> ExpiryAction:

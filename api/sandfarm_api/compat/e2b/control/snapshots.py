@@ -65,11 +65,6 @@ def list_snapshots(call: Call) -> Response:
     return page_response([_shown(snapshot) for snapshot in page.data], page.next_cursor)
 
 
-@routes.add("DELETE", "/templates/<path:name>", status=204)
-def delete_snapshot(call: Call, name: str) -> None:
-    call.farm.store.snapshots.delete(call.project, native_name(name))
-
-
 def _goes_by(snapshot: Snapshot, name: str) -> bool:
     """A name without a tag stands for all of its tags."""
     own = snapshot.name or snapshot.id
