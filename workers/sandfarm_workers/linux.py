@@ -1,18 +1,24 @@
 """The system calls that Python 3.11 lacks, and two ways around limits of the kernel."""
 
 import ctypes
+import errno
+import fcntl
 import os
+import struct
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 CLONE_NEWNS, CLONE_NEWNET = 0x20000, 0x40000000
 MS_RDONLY, MS_NODEV, MS_REMOUNT, MS_BIND, MS_REC, MS_PRIVATE = 1, 4, 32, 1 << 12, 1 << 14, 1 << 18
 _MNT_DETACH, _UMOUNT_NOFOLLOW = 2, 8
 _PR_SET_PDEATHSIG, _PR_SET_NO_NEW_PRIVS = 1, 38
+_LOOP_CONFIGURE, _LOOP_CTL_GET_FREE, _LO_FLAGS_AUTOCLEAR = 0x4C0A, 0x4C82, 4
+_LOOP_CONFIG = struct.Struct("=I56xI240x")  # the file's descriptor and the flags
 
+_attaching = threading.Lock()
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -45,6 +51,24 @@ def sync_file_system(folder: Path) -> None:
         _check(_libc.syncfs(fd), "syncfs")
     finally:
         os.close(fd)
+
+
+@contextmanager
+def attached_loop_device(image: Path) -> Iterator[str]:
+    """Yields a device that lasts while this block or a mount holds it. `mount -o loop` inspects all the others."""
+    with ExitStack() as held:
+        with _attaching, open("/dev/loop-control", "rb", 0) as control, image.open("r+b", 0) as file:
+            while True:
+                name = f"/dev/loop{fcntl.ioctl(control, _LOOP_CTL_GET_FREE)}"
+                try:
+                    device = held.enter_context(open(name, "r+b", 0))
+                    fcntl.ioctl(device, _LOOP_CONFIGURE, _LOOP_CONFIG.pack(file.fileno(), _LO_FLAGS_AUTOCLEAR))
+                    break
+                except OSError as error:
+                    if error.errno not in (errno.EBUSY, errno.ENXIO):  # Another process took it, or is giving it up.
+                        raise
+                    held.close()
+        yield name
 
 
 def loop_devices() -> dict[Path, Path]:

@@ -1,6 +1,7 @@
 """Runs the system's programs, and turns their failures into errors that name the cause."""
 
 import os
+import select
 import shutil
 import subprocess
 from pathlib import Path
@@ -9,6 +10,31 @@ from typing import Any
 from sandfarm_core.errors import HostError
 
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+class _Process(subprocess.Popen[bytes]):
+    def wait(self, timeout: float | None = None) -> int:
+        """Given a timeout, Popen would look only every 50 ms."""
+        if timeout is not None and self.returncode is None:
+            with open(os.pidfd_open(self.pid), "rb", 0) as handle:
+                ended = select.poll()
+                ended.register(handle, select.POLLIN)
+                if not ended.poll(max(0, timeout) * 1000):
+                    raise subprocess.TimeoutExpired(self.args, timeout)
+        return super().wait()
+
+
+def run_within(
+    timeout_s: float, argv: list[str], input: bytes | None = None, **options: Any
+) -> tuple[int, bytes, bytes]:
+    """Like `subprocess.run`, but it returns as soon as the program has ended: its status, stdout and stderr."""
+    with _Process(argv, **options) as process:
+        try:
+            stdout, stderr = process.communicate(input, timeout_s)
+        except BaseException:
+            process.kill()
+            raise
+    return process.returncode, stdout, stderr
 
 
 def search_path() -> str:
@@ -24,16 +50,15 @@ def run(*argv: str | int | Path, timeout_s: float = 600, input: bytes = b"", **o
     env = {key: value for key, value in os.environ.items() if not key.startswith(("SANDFARM_", "AWS_"))}
     env |= {"PATH": search_path(), "LC_ALL": "C.UTF-8"}
     try:
-        done = subprocess.run(
-            list(map(str, argv)), input=input, capture_output=True, timeout=timeout_s, env=env, **options
-        )
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        status, stdout, stderr = run_within(timeout_s, list(map(str, argv)), input, env=env, **pipes, **options)
     except FileNotFoundError:
         raise HostError(f"{name} is not installed; `sandfarm doctor --install` installs it") from None
     except subprocess.TimeoutExpired:
         raise HostError(f"{name} did not finish within {timeout_s:.0f} s") from None
-    if done.returncode:
-        raise HostError(f"{name} failed with status {done.returncode}: {tail(done.stderr or done.stdout)}")
-    return bytes(done.stdout)
+    if status:
+        raise HostError(f"{name} failed with status {status}: {tail(stderr or stdout)}")
+    return stdout
 
 
 def tail(output: bytes) -> str:

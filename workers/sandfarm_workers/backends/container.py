@@ -21,7 +21,7 @@ from sandfarm_workers.backends.disks import DISK, blank_disk, copy_disk
 from sandfarm_workers.backends.oci import FIRST_ID, ID_COUNT, STAGE
 from sandfarm_workers.machines import Machine
 from sandfarm_workers.network.namespace import enter_container_network
-from sandfarm_workers.programs import run, search_path, tail
+from sandfarm_workers.programs import run_within, search_path, tail
 from sandfarm_workers.templates import debian
 from sandfarm_workers.templates.artifacts import Artifact
 
@@ -99,17 +99,18 @@ class ContainerBackend(Backend):
             listener.listen(socket.SOMAXCONN)
             machine.agent_socket.chmod(0o666)
             try:
-                subprocess.run(
+                status, _, _ = run_within(
+                    self._host.patience_s,
                     argv,
                     cwd=machine.folder,
                     env={"PATH": search_path()},
                     stdin=listener.fileno(),
                     stdout=errors_in,
                     stderr=errors_in,
-                    timeout=self._host.patience_s,
                     start_new_session=True,
-                    check=True,
                 )
+                if status:
+                    raise HostError(f"runc ended with status {status}")
                 listener.close()  # or connecting would succeed although the agent has ended
                 pid = int(pid_file.read_text())
                 os.setpriority(os.PRIO_PROCESS, pid, _AGENT_NICENESS)
@@ -161,7 +162,8 @@ def _stage(machine: Machine, release: Path, tools: Path) -> None:
     disk.mkdir()
     root.mkdir()
     # The guest never has block access to this image, so the host may mount it.
-    run("mount", "--no-mtab", "-t", "ext4", "-o", "loop,noinit_itable,nobarrier", machine.disk, disk)
+    with linux.attached_loop_device(machine.disk) as device:
+        linux.mount(device, disk, "ext4", options="noinit_itable,nobarrier")
     for name in ("upper", "work"):
         (disk / name).mkdir(exist_ok=True)
     (disk / "upper").chmod(0o755)

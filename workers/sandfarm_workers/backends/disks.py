@@ -1,11 +1,16 @@
 """A sandbox's own disk: a sparse ext4 image, which holds the upper layer of its root file system."""
 
+import errno
+import fcntl
+import os
 from pathlib import Path
 
+from sandfarm_core.errors import HostError
 from sandfarm_workers.programs import run
 from sandfarm_workers.templates.cache import Cache
 
 DISK = "disk.ext4"
+_FICLONE = 0x40049409
 
 
 def blank_disk(cache: Cache, size_mib: int) -> Path:
@@ -23,4 +28,30 @@ def blank_disk(cache: Cache, size_mib: int) -> Path:
 
 
 def copy_disk(source: Path, target: Path) -> None:
-    run("cp", "--sparse=auto", "--reflink=auto", source, target)
+    """Share the blocks where the file system can, and otherwise copy all but the holes."""
+    try:
+        with source.open("rb", 0) as original, target.open("wb", 0) as copy:
+            try:
+                fcntl.ioctl(copy, _FICLONE, original.fileno())
+            except OSError:
+                _copy_data(original.fileno(), copy.fileno())
+    except OSError as error:
+        raise HostError(f"a disk could not be copied: {error}") from error
+
+
+def _copy_data(source: int, target: int) -> None:
+    os.ftruncate(target, os.fstat(source).st_size)
+    end = 0
+    while True:
+        try:
+            start = os.lseek(source, end, os.SEEK_DATA)
+        except OSError as error:
+            if error.errno == errno.ENXIO:  # Only a hole is left.
+                return
+            raise
+        end = os.lseek(source, start, os.SEEK_HOLE)
+        os.lseek(target, start, os.SEEK_SET)
+        while start < end:
+            if not (sent := os.sendfile(target, source, start, end - start)):
+                raise OSError(errno.EIO, "it shrank meanwhile")
+            start += sent
