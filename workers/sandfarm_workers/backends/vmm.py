@@ -16,7 +16,7 @@ from sandfarm_workers import cgroups, linux
 from sandfarm_workers.backends.firecracker_release import FirecrackerRelease
 from sandfarm_workers.machines import Machine
 from sandfarm_workers.network.namespace import enter_microvm_network
-from sandfarm_workers.programs import tail
+from sandfarm_workers.programs import run_within, tail
 
 VSOCK = "vsock.sock"
 _API = "api.sock"
@@ -84,16 +84,16 @@ class Vmm:
         def start_jailer() -> None:
             enter_microvm_network(self._machine.network_namespace, self._uid)
             with self._log.open("wb") as log:
-                jailer = subprocess.run(
-                    argv,
+                status, _, _ = run_within(
+                    self._patience_s,
+                    list(map(str, argv)),
                     stdin=subprocess.DEVNULL,
                     stdout=log if keep_console else subprocess.DEVNULL,
                     stderr=log,
                     env={},
-                    timeout=self._patience_s,
                     start_new_session=True,
                 )
-            if jailer.returncode:
+            if status:
                 raise HostError(f"the jailer failed: {self.log_tail()}")
 
         linux.in_disposable_thread(start_jailer)
