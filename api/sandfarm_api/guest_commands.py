@@ -4,7 +4,7 @@ import base64
 import re
 import time
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from sandfarm_api.farm import Farm
@@ -20,7 +20,7 @@ from sandfarm_core.guest_link import (
     RunningCommand,
     RunningCommands,
 )
-from sandfarm_core.records import new_id
+from sandfarm_core.records import Sandbox, new_id
 from sandfarm_guest.protocol import STREAM_NAMES, Chunk
 from sandfarm_scheduler.placement import Idempotency
 
@@ -31,6 +31,23 @@ def check_session_id(session_id: str) -> str:
     if not re.fullmatch(r"cmd[0-9a-f]{20}", session_id):
         raise not_found("command", session_id)
     return session_id
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """Names the latest command with a pid, or else with a tag, where its session id is not known."""
+
+    pid: int | None = None
+    tag: str | None = None
+    ended_within_s: float = 0  # By default it must be running.
+
+
+def naming(link: GuestLink, command: str | Lookup) -> dict[str, Any]:
+    """The fields by which a request names a command."""
+    if isinstance(command, str):
+        return {"id": check_session_id(command)}
+    link.require_version(3, "finding a command by its pid or tag")
+    return asdict(command)
 
 
 @dataclass(frozen=True)
@@ -70,24 +87,30 @@ class GuestCommands:
             return link.ask(RunningCommands, "list_commands").commands[::-1]
 
     def get(self, session_id: str) -> RunningCommand:
+        return self.describe(session_id).command
+
+    def describe(self, command: str | Lookup) -> DescribedCommand:
         with self._link() as link:
-            return link.ask(DescribedCommand, "describe_command", id=check_session_id(session_id)).command
+            return link.ask(DescribedCommand, "describe_command", **naming(link, command))
 
-    def signal(self, session_id: str, number: int) -> None:
-        self._order("signal_command", session_id, signal=number)
+    def signal(self, command: str | Lookup, number: int) -> None:
+        self._order("signal_command", command, signal=number)
 
-    def resize(self, session_id: str, cols: int, rows: int) -> None:
-        self._order("resize_terminal", session_id, cols=cols, rows=rows)
+    def resize(self, command: str | Lookup, cols: int, rows: int) -> None:
+        self._order("resize_terminal", command, cols=cols, rows=rows)
 
-    def write_stdin(self, session_id: str, data: bytes, *, close: bool = False) -> None:
-        self._order("write_stdin", session_id, stdin=base64.b64encode(data).decode(), close=close)
+    def write_stdin(self, command: str | Lookup, data: bytes, *, close: bool = False) -> None:
+        self._order("write_stdin", command, stdin=base64.b64encode(data).decode(), close=close)
 
-    def _order(self, request: str, session_id: str, **fields: Any) -> None:
+    def _order(self, request: str, command: str | Lookup, **fields: Any) -> None:
         with self._link() as link:
-            link.ask(Ok, request, id=check_session_id(session_id), **fields)
+            link.ask(Ok, request, **naming(link, command), **fields)
+
+    def _running(self) -> Sandbox:
+        return self.farm.running_sandbox(self.project, self.sandbox_id)
 
     def _link(self) -> AbstractContextManager[GuestLink]:
-        return guest_link(self.farm, self.farm.running_sandbox(self.project, self.sandbox_id))
+        return guest_link(self.farm, self._running())
 
 
 def _collect(link: GuestLink, wait_s: float) -> dict[str, Any]:

@@ -20,6 +20,8 @@ Text = Annotated[str, Meta(max_length=16384)]
 Milliseconds = Annotated[int, Meta(gt=-(1 << 45), lt=1 << 47)]  # what a datetime can hold
 ExitCode = Annotated[int, Meta(ge=0, le=255)]
 ExitReason = Literal["exited", "signaled", "timeout", "out_of_memory"]
+FileType = Literal["file", "directory", "symlink", "other"]
+Mode = Annotated[int, Meta(ge=0, le=0o7777)]
 RefusalCode = Literal[
     "already_exists",
     "disk_full",
@@ -72,17 +74,26 @@ class End(Struct, tag="end"):
     pass
 
 
+class LinkTarget(Struct):
+    path: Text
+    type: FileType
+    mode: Mode
+
+
 class Entry(Struct):
     name: Text
     path: Text
-    type: Literal["file", "directory", "symlink", "other"]
+    type: FileType
     size: Offset
-    mode: Annotated[int, Meta(ge=0, le=0o7777)]
+    mode: Mode
     modified_at: Milliseconds
     # Agents of version 1 send none of the rest.
     owner: Text | None = None
     group: Text | None = None
     symlink_target: Text | None = None
+    # Only for a request that names a namespace of extended attributes.
+    attributes: dict[Text, Text] = {}
+    target: LinkTarget | None = None
 
 
 class Written(Struct, tag="ok"):
@@ -102,10 +113,16 @@ class FileChange(Struct):
     type: Literal["created", "written", "attributes", "moved", "removed", "overflow"]
     path: Text
     is_directory: bool
+    arrival: Literal["uploaded", "replaced", "found"] | None = None  # of a file that appeared with its content
+    entry: Entry | None = None
 
 
 class FileChanges(Struct, tag="changes"):
     changes: Annotated[list[FileChange], Meta(max_length=protocol.MAX_CHANGES)]
+
+
+class CollectedChanges(Struct, tag="ok"):
+    changes: list[FileChange]
 
 
 class RunningCommand(Struct):
@@ -120,10 +137,12 @@ class RunningCommand(Struct):
     stderr_size: Offset | None = None
     exit_code: ExitCode | None = None
     reason: ExitReason | None = None
+    tag: Text | None = None
 
 
 class DescribedCommand(Struct, tag="ok"):
     command: RunningCommand
+    note: str | None = None
 
 
 class RunningCommands(Struct, tag="ok"):

@@ -12,10 +12,12 @@ _MAX_ID = 65535  # A container has no higher ones.
 class Account:
     """A user, given as `USER` or `USER:GROUP`, by name or number. Numbers need no entry, as in Docker.
 
-    As a context manager, it gives the agent that user's file permissions.
+    As a context manager, it gives the agent that user's file permissions. A privileged one keeps root's, and hands
+    what it makes to the user.
     """
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, is_privileged: bool = False) -> None:
+        self.is_privileged = is_privileged
         user, _, group = name.partition(":")
         self.uid, entry = _look_up("user", user, [row for row in _rows("/etc/passwd", 7) if row[3].isdecimal()])
         if entry is None:
@@ -37,10 +39,21 @@ class Account:
         os.setgid(self.gid)
         os.setuid(self.uid)
 
+    def make_folders(self, path: str, mode: int = 0o777, exist_ok: bool = True) -> None:
+        """Call this within the context."""
+        missing, folder = [], path
+        while self.is_privileged and folder and not os.path.lexists(folder):
+            missing.append(folder)
+            folder = os.path.dirname(folder)
+        os.makedirs(path, mode, exist_ok)
+        for folder in missing:
+            os.lchown(folder, self.uid, self.gid)
+
     def __enter__(self) -> None:
-        os.setgroups(self.groups)
-        os.setegid(self.gid)
-        os.seteuid(self.uid)
+        if not self.is_privileged:
+            os.setgroups(self.groups)
+            os.setegid(self.gid)
+            os.seteuid(self.uid)
 
     def __exit__(self, *_: object) -> None:
         os.seteuid(0)

@@ -21,6 +21,7 @@ from sandfarm_guest.usage import measure_usage
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from sandfarm_guest.kept_watches import KeptWatches
     from sandfarm_guest.machine import Machine
     from sandfarm_guest.protocol import Message
 
@@ -36,6 +37,7 @@ class Agent:
         self._trust: dict[str, str] = {}
         self._user = "root"
         self._cwd: str | None = None
+        self._kept_watches: KeptWatches | None = None
 
     def run(self) -> None:
         self._child_ended, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -70,27 +72,34 @@ class Agent:
             case "start":
                 return self._start(connection, request)
             case "attach":
-                return _follow(connection, self._commands.get(request["id"]), request)
+                return _follow(connection, self._commands.get(request), request)
             case "describe_command":
-                reply = {"command": self._commands.get(request["id"]).describe()}
+                command = self._commands.get(request)
+                reply = {"command": command.describe(), "note": command.note}
             case "signal_command":
-                self._commands.get(request["id"]).send_signal(request["signal"])
+                self._commands.get(request).send_signal(request["signal"])
             case "resize_terminal":
-                self._commands.get(request["id"]).resize(request["cols"], request["rows"])
+                self._commands.get(request).resize(request["cols"], request["rows"])
             case "write_stdin":
-                self._commands.get(request["id"]).append_input(binascii.a2b_base64(request["stdin"]), request["close"])
+                self._commands.get(request).append_input(binascii.a2b_base64(request["stdin"]), request["close"])
             case "read_file":
                 return connection.hand_to(files.Download(connection, *self._locate(request)))
             case "write_file":
-                return connection.hand_to(files.Upload(connection, *self._locate(request), request.get("mode")))
+                return connection.hand_to(files.Upload(connection, *self._locate(request), request))
             case "list_directory" if request.get("depth", 1) == 1 and files.is_small(*self._locate(request)):
-                reply = files.list_directory(*self._locate(request), request["after"], request["limit"])
+                reply = files.list_directory(*self._locate(request), request)
             case "stat":
-                reply = files.describe(*self._locate(request), request["follow_symlinks"])
+                reply = files.describe(*self._locate(request), request["follow_symlinks"], request.get("namespace"))
             case "make_directory":
                 reply = files.make_directory(*self._locate(request), request["mode"], request["exist_ok"])
             case "list_directory" | "move" | "remove" | "read_archive" | "write_archive" | "watch":
                 return errands.start(self._machine, connection, *self._locate(request), request)
+            case "keep_watch":
+                return self._watches().start(connection, *self._locate(request), request)
+            case "poll_watch":
+                return self._watches().pass_on(connection, request["id"])
+            case "stop_watch":
+                self._watches().stop(request["id"])
             case "list_commands":
                 reply = {"commands": [command.describe() for command in self._commands.running()]}
             case "open_tunnel":
@@ -128,8 +137,15 @@ class Agent:
         else:
             connection.send({"type": "ok", "pid": command.tree.pid, "stdin_offset": command.stdin.received})
 
+    def _watches(self) -> KeptWatches:
+        if self._kept_watches is None:
+            from sandfarm_guest.kept_watches import KeptWatches
+
+            self._kept_watches = KeptWatches(self._machine)
+        return self._kept_watches
+
     def _locate(self, request: Message) -> tuple[Account, str]:
-        account = Account(request.get("user") or self._user)
+        account = Account(request.get("user") or self._user, bool(request.get("privileged")))
         return account, account.resolve(request["path"])
 
     def _prepare(self, request: Message) -> Program:

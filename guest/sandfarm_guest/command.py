@@ -28,12 +28,16 @@ class Command:
     def __init__(self, loop: Loop, machine: Machine, request: Message, program: Program) -> None:
         self.id: str = request["id"]
         self.fingerprint: str = request["fingerprint"]
+        self.tag: str | None = request.get("tag")
+        self.note: str | None = request.get("note")  # the caller's own, kept while the command runs
         self.result: Message | None = None
+        self.ended_at: float | None = None
         self.readers: list[Reader] = []  # The last one is the primary: it sets the pace.
         self._onlookers: list[Reader] = []  # They never do, and get gaps if they fall behind.
         self.is_awaited = True
         self._loop = loop
         self._machine = machine
+        self._grace_s: float = request.get("grace_s") or ATTACH_GRACE_S
         self._summary = " ".join(program.argv)[:_SUMMARY_CHARS]
         self._user = program.account.name
         self._killed_for: str | None = None
@@ -52,7 +56,7 @@ class Command:
         if request.get("detached"):
             self._stop_waiting_for_reader()
         else:
-            loop.call_later(ATTACH_GRACE_S, self._stop_waiting_for_reader)
+            loop.call_later(self._grace_s, self._stop_waiting_for_reader)
         if request.get("timeout_s") is not None:
             loop.call_later(request["timeout_s"], self._time_out)
 
@@ -103,6 +107,7 @@ class Command:
             "command": self._summary,
             "user": self._user,
             "terminal": self._terminal is not None,
+            "tag": self.tag,
             "started_at": self._started_at_ms,
             **{f"{name}_size": self.outputs[channel].end for channel, name in STREAM_NAMES.items()},
             **{name: self.result[name] for name in ("exit_code", "reason") if self.result},
@@ -124,7 +129,7 @@ class Command:
         elif reader.has_seen_everything:
             self._stop_waiting_for_reader()
         else:
-            self._loop.call_later(ATTACH_GRACE_S, self._stop_waiting_for_reader)
+            self._loop.call_later(self._grace_s, self._stop_waiting_for_reader)
 
     def send_signal(self, number: int) -> None:
         if self.result is not None:
@@ -161,7 +166,8 @@ class Command:
             reason = self._killed_for or ("out_of_memory" if ran_out else reason)
         for output in self.outputs.values():
             output.seal()
-        duration_ms = round((time.monotonic() - self._started_at) * 1000)
+        self.ended_at, self.note = time.monotonic(), None
+        duration_ms = round((self.ended_at - self._started_at) * 1000)
         self.result = {"exit_code": exit_code, "signal": number, "reason": reason, "duration_ms": duration_ms}
         self.stdin.abandon()
         if self._terminal:
@@ -191,6 +197,8 @@ class Reader(Handler):
         self._connection = connection
         self._command = command
         self._sent = {channel: request.get(f"{name}_offset", 0) for channel, name in STREAM_NAMES.items()}
+        if request.get("from_end"):
+            self._sent = {channel: output.end for channel, output in command.outputs.items()}
         for channel, offset in self._sent.items():
             if offset > command.outputs[channel].end:
                 raise Refusal("invalid_request", f"{STREAM_NAMES[channel]}_offset: {offset} is past the output's end")
@@ -199,7 +207,8 @@ class Reader(Handler):
         self._stdin_reported = -1
         self.is_passive = bool(request.get("passive"))
         self._is_finished = False
-        connection.send({"type": "ok", "pid": command.tree.pid, "stdin_offset": command.stdin.received})
+        described = {"command": command.describe()} if request.get("from_end") else {}
+        connection.send({"type": "ok", "pid": command.tree.pid, "stdin_offset": command.stdin.received, **described})
 
     @property
     def has_seen_everything(self) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 
 from sandfarm_guest.command import Command
 from sandfarm_guest.errors import Refusal
@@ -30,10 +31,19 @@ class CommandTable:
         self._with_output: list[Command] = []  # ended, oldest first
         self._lingering: list[ProcessTree] = []  # of ended commands, with processes left
 
-    def get(self, command_id: str) -> Command:
-        if command_id not in self._by_id:
-            raise Refusal("not_found", f"the sandbox knows no command {command_id}")
-        return self._by_id[command_id]
+    def get(self, request: Message) -> Command:
+        """By `id`; or else the latest with a `pid` or `tag` that runs, or ended at most `ended_within_s` ago."""
+        if "id" in request:
+            if request["id"] not in self._by_id:
+                raise Refusal("not_found", f"the sandbox knows no command {request['id']}")
+            return self._by_id[request["id"]]
+        field = "pid" if request["pid"] is not None else "tag"
+        since = time.monotonic() - request["ended_within_s"]
+        ended = [each for each in self._by_id.values() if each.ended_at and each.ended_at > since]
+        for command in reversed([*ended, *self._running.values()]):
+            if request[field] == (command.tree.pid if field == "pid" else command.tag):
+                return command
+        raise Refusal("not_found", f"the sandbox runs no command with the {field} {request[field]}")
 
     def running(self) -> list[Command]:
         return list(self._running.values())

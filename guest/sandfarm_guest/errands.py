@@ -40,6 +40,9 @@ class Host:
     def fileno(self) -> int:
         return self._peer.fileno()
 
+    def close(self) -> None:
+        self._peer.close()
+
     def send(self, frame: Message | Chunk) -> None:
         try:
             self._peer.sendall(protocol.encode(frame))
@@ -63,7 +66,10 @@ class Host:
         return frame
 
 
-def start(machine: Machine, connection: Connection, account: Account, path: str, request: Message) -> None:
+def start(
+    machine: Machine, connection: Connection, account: Account, path: str, request: Message, channel: int | None = None
+) -> None:
+    """`channel` is a descriptor that the errand keeps, and finds in its request."""
     try:
         cgroup = machine.make_cgroup("errands")
         pid = os.fork()
@@ -73,10 +79,10 @@ def start(machine: Machine, connection: Connection, account: Account, path: str,
         return connection.close()
     try:
         host = Host(connection.inherit())
-        _leave_the_agent(host.fileno())
+        _leave_the_agent([host.fileno()] if channel is None else [host.fileno(), channel])
         write_file(f"{cgroup}/{machine.cgroup_entry}", "0")
         with suppress(HostLeft):
-            _answer(host, account, path, request)
+            _answer(host, account, path, request | {"channel": channel})
             while True:  # The host closes first.
                 host.receive()
     except Exception:
@@ -85,11 +91,13 @@ def start(machine: Machine, connection: Connection, account: Account, path: str,
         os._exit(0)
 
 
-def _leave_the_agent(kept_fd: int) -> None:
+def _leave_the_agent(kept_fds: list[int]) -> None:
     gc.freeze()  # The agent's objects must never close descriptors whose numbers are in use again.
     signal.set_wakeup_fd(-1)
-    os.closerange(3, kept_fd)
-    os.closerange(kept_fd + 1, os.sysconf("SC_OPEN_MAX"))
+    first = 3
+    for kept in [*sorted(kept_fds), os.sysconf("SC_OPEN_MAX")]:
+        os.closerange(first, kept)
+        first = kept + 1
     with suppress(OSError):
         write_file("/proc/self/oom_score_adj", "1000")
     os.setpriority(os.PRIO_PROCESS, 0, 0)
@@ -112,14 +120,19 @@ def _run(host: Host, account: Account, path: str, request: Message) -> Message:
     """Returns the last message. What is imported here would slow the start of every sandbox."""
     kind = request["type"]
     if kind == "list_directory":
-        page = files.list_directory(account, path, request["after"], request["limit"], request.get("depth", 1))
-        return {"type": "ok", **page}
+        return {"type": "ok", **files.list_directory(account, path, request)}
     if kind == "watch":
         from sandfarm_guest import watching
 
         with account:
-            watching.watch(host, path, request["recursive"])
+            watching.watch(host, path, request)
         return {"type": "end"}
+    if kind == "keep_watch":
+        from sandfarm_guest import kept_watches
+
+        with account:
+            kept_watches.collect(host, path, request)
+        raise HostLeft
     if kind == "read_archive":
         from sandfarm_guest import archives
 
@@ -141,5 +154,5 @@ def _run(host: Host, account: Account, path: str, request: Message) -> Message:
         return {"type": "ok"}
     destination = account.resolve(request["destination"])
     with account:
-        trees.move(path, destination)
-    return {"type": "ok", **files.describe(account, destination, follow_symlinks=False)}
+        trees.move(account, path, destination)
+    return {"type": "ok", **files.describe(account, destination, False, request.get("namespace"))}

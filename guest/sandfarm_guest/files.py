@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from sandfarm_guest.protocol import Message
 
 DRAFT_PREFIX = ".sandfarm-"
+UPLOADED, REPLACED = "uploaded", "replaced"  # The name of an upload's draft ends in one, which a watch passes on.
 _SMALL_FOLDER = 1000
 _MAX_PAGE_CHARACTERS = MAX_MESSAGE_BYTES // 16  # JSON takes up to 12 bytes for one.
 _TYPE_NAMES = {stat.S_IFREG: "file", stat.S_IFDIR: "directory", stat.S_IFLNK: "symlink"}
@@ -36,14 +37,17 @@ def draft_beside(path: str) -> str:
 
 
 class Describer:
-    def __init__(self) -> None:
+    """With a `namespace`, entries also have the extended attributes in it, and say where a link ends."""
+
+    def __init__(self, namespace: str | None = None) -> None:
         self._users, self._groups = names_by_id()
+        self._namespace = namespace
 
     def entry(self, path: str, status: os.stat_result) -> Message:
-        return {
+        entry: Message = {
             "name": os.path.basename(path),
             "path": path,
-            "type": _TYPE_NAMES.get(stat.S_IFMT(status.st_mode), "other"),
+            "type": type_name(status),
             "size": min(status.st_size, 1 << 61),  # Anyone can make a file whose size or time the host would refuse.
             "mode": stat.S_IMODE(status.st_mode),
             "modified_at": min(max(status.st_mtime_ns // 1_000_000, -(1 << 44)), 1 << 46),
@@ -51,6 +55,16 @@ class Describer:
             "group": self._groups.get(status.st_gid, str(status.st_gid))[:256],
             "symlink_target": _link_target(path) if stat.S_ISLNK(status.st_mode) else None,
         }
+        if self._namespace:
+            from sandfarm_guest import details
+
+            entry["attributes"] = details.attributes(path, self._namespace)
+            entry["target"] = details.target(path) if stat.S_ISLNK(status.st_mode) else None
+        return entry
+
+
+def type_name(status: os.stat_result) -> str:
+    return _TYPE_NAMES.get(stat.S_IFMT(status.st_mode), "other")
 
 
 def _link_target(path: str) -> str | None:
@@ -60,8 +74,8 @@ def _link_target(path: str) -> str | None:
         return None
 
 
-def describe(account: Account, path: str, follow_symlinks: bool) -> Message:
-    describer = Describer()
+def describe(account: Account, path: str, follow_symlinks: bool, namespace: str | None = None) -> Message:
+    describer = Describer(namespace)
     try:
         with account:
             found = os.path.realpath(path, strict=True) if follow_symlinks else path.rstrip("/") or "/"
@@ -74,7 +88,7 @@ def make_directory(account: Account, path: str, mode: int | None, exist_ok: bool
     try:
         with account:
             is_new = not os.path.isdir(path)
-            os.makedirs(path, 0o755 if mode is None else mode, exist_ok)
+            account.make_folders(path, 0o755 if mode is None else mode, exist_ok)
             if is_new and mode is not None:
                 os.chmod(path, mode)  # whatever the umask
     except OSError as error:
@@ -110,15 +124,15 @@ def is_small(account: Account, folder: str) -> bool:
         return True  # The listing fails as quickly.
 
 
-def list_directory(account: Account, path: str, after: str, limit: int, depth: int = 1) -> Message:
+def list_directory(account: Account, path: str, request: Message) -> Message:
     """List what comes after a given relative path, which travels as hexadecimal bytes."""
-    describer = Describer()
+    describer = Describer(request.get("namespace"))
     entries: list[Message] = []
     characters = 0
     try:
         with account:
-            for child, status in walk(path, depth, bytes.fromhex(after).split(b"/")):
-                if len(entries) == limit or characters > _MAX_PAGE_CHARACTERS:
+            for child, status in walk(path, request.get("depth", 1), bytes.fromhex(request["after"]).split(b"/")):
+                if len(entries) == request["limit"] or characters > _MAX_PAGE_CHARACTERS:
                     last = entries[-1]["path"].removeprefix(path).lstrip("/")
                     return {"entries": entries, "more_after": os.fsencode(last).hex()}
                 entries.append(describer.entry(child, status))
@@ -161,17 +175,17 @@ class Download(Handler):
 class Upload(Handler):
     """Writes beside the target and renames at the end, so a broken upload leaves the old file whole."""
 
-    def __init__(self, connection: Connection, account: Account, path: str, mode: int | None) -> None:
+    def __init__(self, connection: Connection, account: Account, path: str, request: Message) -> None:
         if path.endswith("/"):
             raise Refusal("invalid_request", f"path: {path} is a directory")
         self._connection = connection
         self._account = account
         self._path = path
+        self._attributes: dict[str, str] = request.get("attributes") or {}
         try:
             with account:
                 self._target = os.path.realpath(path)
-                self._draft = draft_beside(self._target)
-                self._open_draft(mode)
+                self._open_draft(request.get("mode"))
         except OSError as error:
             raise Refusal.of(error, path) from None
         connection.send({"type": "ok"})
@@ -181,15 +195,19 @@ class Upload(Handler):
             old = os.stat(self._target)
         except FileNotFoundError:
             old = None
-            os.makedirs(os.path.dirname(self._target), exist_ok=True)
+            self._account.make_folders(os.path.dirname(self._target))
         if old:
             _require_regular(old, self._path)
             os.close(os.open(self._target, os.O_WRONLY | os.O_NONBLOCK))  # A rename would ignore its permissions.
+        self._draft = f"{draft_beside(self._target)}.{REPLACED if old else UPLOADED}"
         self._fd = os.open(self._draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-        if old:
-            with suppress(PermissionError):
-                os.fchown(self._fd, old.st_uid, old.st_gid)
         self._mode = mode if mode is not None else stat.S_IMODE(old.st_mode) if old else 0o644
+        with suppress(OSError):
+            if self._account.is_privileged:
+                self._mode &= ~(stat.S_ISUID | stat.S_ISGID)  # They were meant for the old owner.
+                os.fchown(self._fd, self._account.uid, self._account.gid)
+            elif old:
+                os.fchown(self._fd, old.st_uid, old.st_gid)
 
     def on_frame(self, frame: Message | Chunk) -> None:
         try:
@@ -199,6 +217,8 @@ class Upload(Handler):
                     while rest:
                         rest = rest[os.write(self._fd, rest) :]
                     return
+                for name, value in self._attributes.items():
+                    os.setxattr(self._fd, name, value.encode())
                 os.fchmod(self._fd, self._mode)
                 os.rename(self._draft, self._target)
         except OSError as error:

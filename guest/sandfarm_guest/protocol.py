@@ -19,7 +19,9 @@ if TYPE_CHECKING:
 
     Message = dict[str, Any]
 
-VERSION = 2  # Agents of version 1 have no terminals, and list folders only one level deep.
+# Agents of version 1 have no terminals, and list folders only one level deep. Those of version 2 find commands only by
+# id, and have no notes on commands, extended attributes, privileged file access or kept watches.
+VERSION = 3
 VSOCK_PORT = 52
 TOOLS = "/.sandfarm"  # where the tools image is mounted
 

@@ -11,6 +11,10 @@ from contextlib import suppress
 from sandfarm_guest.errors import Refusal
 from sandfarm_guest.files import draft_beside
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from sandfarm_guest.accounts import Account
+
 
 def _own_name(path: str, field: str) -> str:
     """With a slash at its end, a link's name would stand for what it leads to."""
@@ -38,12 +42,12 @@ def remove(path: str, recursive: bool) -> None:
         os.rmdir(path)
 
 
-def move(source: str, destination: str) -> None:
+def move(account: Account, source: str, destination: str) -> None:
     source, destination = _own_name(source, "path"), _own_name(destination, "destination")
     is_folder = stat.S_ISDIR(os.lstat(source).st_mode)  # before any folder is made
     if is_folder and f"{os.path.realpath(os.path.dirname(destination))}/".startswith(f"{os.path.realpath(source)}/"):
         raise Refusal("invalid_request", f"destination: {destination} is inside {source}")
-    os.makedirs(os.path.dirname(destination), exist_ok=True)
+    account.make_folders(os.path.dirname(destination))
     try:
         os.rename(source, destination)
     except OSError as error:

@@ -10,7 +10,7 @@ import struct
 from contextlib import suppress
 
 from sandfarm_guest.errors import Refusal
-from sandfarm_guest.files import DRAFT_PREFIX
+from sandfarm_guest.files import DRAFT_PREFIX, REPLACED, UPLOADED, Describer
 from sandfarm_guest.protocol import MAX_CHANGES
 
 TYPE_CHECKING = False
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from sandfarm_guest.protocol import Message
 
 MAX_FOLDERS = 8192
+_MAX_DESCRIBED_CHANGES = 16  # Entries with the longest names and attributes must fit into one message.
 
 # From inotify(7).
 _MODIFY, _ATTRIB, _MOVED_FROM, _MOVED_TO, _CREATE, _DELETE = 0x2, 0x4, 0x40, 0x80, 0x100, 0x200
@@ -40,9 +41,10 @@ _EVENT = struct.Struct("iIII")
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
-def watch(host: Host, folder: str, recursive: bool) -> None:
+def watch(host: Host, folder: str, request: Message) -> None:
     """Go on until the folder is gone, or the host leaves."""
-    watcher = _Watcher(os.path.realpath(folder), recursive)
+    watcher = Watcher(folder, request)
+    most = _MAX_DESCRIBED_CHANGES if request.get("describe") else MAX_CHANGES
     host.send({"type": "ok"})
     waiting = select.poll()  # `select` cannot take the high descriptors of a busy agent.
     waiting.register(host, select.POLLIN)
@@ -55,21 +57,25 @@ def watch(host: Host, folder: str, recursive: bool) -> None:
         for change in watcher.read():
             if [change] != batch[-1:]:
                 batch.append(change)
-            if len(batch) == MAX_CHANGES:
+            if len(batch) == most:
                 host.send({"type": "changes", "changes": batch})
                 batch = []
         if batch:
             host.send({"type": "changes", "changes": batch})
 
 
-def _change(kind: str, path: str, is_directory: bool) -> Message:
-    return {"type": kind, "path": path or ".", "is_directory": is_directory}
+def _change(kind: str, path: str, is_directory: bool, arrival: str | None = None) -> Message:
+    """`arrival` marks a new file whose content had no events: it was uploaded, or found in a new folder."""
+    return {"type": kind, "path": path or ".", "is_directory": is_directory} | ({"arrival": arrival} if arrival else {})
 
 
-class _Watcher:
-    def __init__(self, root: str, recursive: bool) -> None:
-        self._root = root
-        self._recursive = recursive
+class Watcher:
+    def __init__(self, folder: str, request: Message) -> None:
+        self._named_root = folder
+        self._root = os.path.realpath(folder)
+        self._recursive: bool = request["recursive"]
+        self._describer = Describer(request.get("namespace")) if request.get("describe") else None
+        self._moved_draft: dict[int, str] = {}  # the ending of the latest one's name, by the cookie of its move
         self._folders: dict[int, str] = {}  # paths from the root, by watch descriptor
         self.has_ended = False
         self.fd: int = _libc.inotify_init1(os.O_CLOEXEC)
@@ -80,11 +86,21 @@ class _Watcher:
     def read(self) -> Iterator[Message]:
         data, position = os.read(self.fd, 64 << 10), 0
         while position < len(data) and not self.has_ended:
-            descriptor, mask, _, length = _EVENT.unpack_from(data, position)
+            descriptor, mask, cookie, length = _EVENT.unpack_from(data, position)
             position += _EVENT.size + length
-            yield from self._interpret(descriptor, mask, os.fsdecode(data[position - length : position].rstrip(b"\0")))
+            name = os.fsdecode(data[position - length : position].rstrip(b"\0"))
+            if mask & _MOVED_FROM and name.startswith(DRAFT_PREFIX) and name.endswith((UPLOADED, REPLACED)):
+                self._moved_draft = {cookie: UPLOADED if name.endswith(UPLOADED) else REPLACED}
+            yield from map(self._described, self._interpret(descriptor, mask, name, self._moved_draft.get(cookie)))
 
-    def _interpret(self, descriptor: int, mask: int, name: str) -> Iterator[Message]:
+    def _described(self, change: Message) -> Message:
+        if self._describer and change["type"] in ("created", "written", "attributes"):
+            path = os.path.join(self._named_root, change["path"])
+            with suppress(OSError):  # It is gone already.
+                change["entry"] = self._describer.entry(path, os.lstat(path))
+        return change
+
+    def _interpret(self, descriptor: int, mask: int, name: str, arrival: str | None) -> Iterator[Message]:
         folder = self._folders.get(descriptor)
         if mask & _OVERFLOW:
             self._cover_all()  # Folders may have come or moved unseen.
@@ -101,7 +117,7 @@ class _Watcher:
                 self._uncover(path)
             elif is_directory and self._recursive and mask & (_CREATE | _MOVED_TO):
                 found = self._cover(path)  # What was put there before its watch began has no event.
-            yield from (_change(kind, path, is_directory) for bit, kind in _TYPES.items() if mask & bit)
+            yield from (_change(kind, path, is_directory, arrival) for bit, kind in _TYPES.items() if mask & bit)
             yield from found
 
     def _cover_all(self) -> None:
@@ -124,7 +140,8 @@ class _Watcher:
                         path, is_directory = os.path.join(folder, entry.name), entry.is_dir(follow_symlinks=False)
                         folders += [path] if is_directory else []
                         if not entry.name.startswith(DRAFT_PREFIX):
-                            yield _change("created", path, is_directory)
+                            arrival = "found" if entry.is_file(follow_symlinks=False) else None
+                            yield _change("created", path, is_directory, arrival)
 
     def _add(self, folder: str) -> None:
         path = os.path.join(self._root, folder) if folder else self._root

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import quote
 
-import msgspec
 from flask import Response, stream_with_context
 from marshmallow import Schema, fields, validate
 
@@ -204,9 +203,10 @@ def _watch_messages(call: Call, events: Iterator[FileChange | WatchNotice]) -> I
                 if not call.farm.store.api_keys.find(call.secret):
                     raise RequestError("unauthorized", "the API key was revoked")
                 checked_at = time.monotonic()
-            yield (
-                message("change", msgspec.structs.asdict(event)) if isinstance(event, FileChange) else ": heartbeat\n\n"
-            )
+            if isinstance(event, FileChange):
+                yield message("change", {"type": event.type, "path": event.path, "is_directory": event.is_directory})
+            else:
+                yield ": heartbeat\n\n"
     except RequestError as error:
         yield message("error", describe(error))
     else:
