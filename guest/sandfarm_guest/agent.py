@@ -11,6 +11,7 @@ from sandfarm_guest.accounts import Account
 from sandfarm_guest.command import Command, Reader
 from sandfarm_guest.command_table import CommandTable
 from sandfarm_guest.connection import Connection, Handler
+from sandfarm_guest.environment import publish_environment
 from sandfarm_guest.errors import Refusal
 from sandfarm_guest.loop import READ, Loop
 from sandfarm_guest.process_tree import Program
@@ -111,9 +112,9 @@ class Agent:
             case "claim":
                 self._machine.set_clock(request["time"])
                 self._env, self._user, self._cwd = request["env"], request["user"], request["cwd"]
-                self._trust = install_trust(request)
+                self._install_trust(request)
             case "trust":
-                self._trust = install_trust(request)
+                self._install_trust(request)
             case "set_clock":
                 self._machine.set_clock(request["time"])
             case "quiesce":
@@ -126,6 +127,10 @@ class Agent:
             case other:
                 raise Refusal("unsupported", f"this sandbox's agent does not know the request {other!r}")
         return connection.send({"type": "ok", **reply})
+
+    def _install_trust(self, request: Message) -> None:
+        self._trust = install_trust(request)
+        publish_environment(self._trust | self._env, self._user)
 
     def _start(self, connection: Connection, request: Message) -> None:
         command = self._commands.start(request, self._prepare)

@@ -29,7 +29,8 @@ def test_a_terminal_is_the_commands_own_and_carries_both_streams(sandbox):
 
 
 def test_a_resize_and_control_c_reach_the_program(sandbox):
-    script = "trap 'stty size' WINCH; echo ready; while :; do sleep 0.1; done"
+    # Without a trap, bash ignores an interrupt that comes just as its child is ending by itself.
+    script = "trap 'stty size' WINCH; trap 'exit 130' INT; echo ready; while :; do sleep 0.1; done"
     with sandbox.start(script, terminal=(80, 24), keep_stdin_open=True, timeout=120) as command:
         read_until(command, "ready")
         assert [process.terminal for process in sandbox.processes()] == [True]
