@@ -50,6 +50,8 @@ class _Converter(OpenAPIConverter):
 
     def field2property(self, field: "fields.Field[Any]") -> dict[str, Any]:
         shape = super().field2property(field)
+        if isinstance(field, fields.Enum):
+            return self._named_enum(field, shape)
         if "pattern" in shape:  # JSON Schema's `$` needs no help, and many languages have no look-ahead.
             shape["pattern"] = shape["pattern"].removesuffix(AT_THE_VERY_END)
         if isinstance(field, Base64):
@@ -61,6 +63,15 @@ class _Converter(OpenAPIConverter):
         if field.allow_none and "oneOf" in shape and {"type": "null"} not in shape["oneOf"]:
             shape["oneOf"] = [*shape["oneOf"], {"type": "null"}]
         return shape
+
+    def _named_enum(self, field: "fields.Enum[Any]", shape: dict[str, Any]) -> dict[str, Any]:
+        """A client then has one type for it, and not one for each field."""
+        name, components = field.enum.__name__, self.spec.components
+        if name not in components.schemas:
+            components.schema(name, {"type": "string", "enum": [member.value for member in field.enum]})
+        reference = components.get_ref("schema", name)
+        notes = {key: value for key, value in shape.items() if key not in ("type", "enum")}
+        return notes | ({"anyOf": [reference, {"type": "null"}]} if field.allow_none else reference)
 
     def schema2jsonschema(self, schema: Any) -> dict[str, Any]:
         shape: dict[str, Any] = super().schema2jsonschema(schema)  # type: ignore[no-untyped-call]
