@@ -6,16 +6,18 @@ import re
 from sandfarm_core.builds import SHARED, Tag
 from sandfarm_core.errors import RequestError, invalid, not_found
 from sandfarm_core.images import ImageReference
+from sandfarm_core.interpreter import E2B_INTERPRETER_TEMPLATE, INTERPRETER_TEMPLATE
 from sandfarm_core.records import BASE_TEMPLATE, POLYGLOT_TEMPLATE
 from sandfarm_core.store import Store
 
-BUILT_IN = (BASE_TEMPLATE, POLYGLOT_TEMPLATE)
+BUILT_IN = (BASE_TEMPLATE, POLYGLOT_TEMPLATE, INTERPRETER_TEMPLATE)
 _IMPORTS = "image"  # Imported images are the tags of this name.
 _NAME = re.compile(r"[a-z0-9][a-z0-9_.-]{0,127}(:\w[\w.-]{0,127})?", re.ASCII)
 
 
 def canonical(name: str) -> str:
-    return name.removesuffix(":latest")
+    name = name.removesuffix(":latest")
+    return INTERPRETER_TEMPLATE if name == E2B_INTERPRETER_TEMPLATE else name
 
 
 def writable_name(name: str, field: str = "name") -> str:

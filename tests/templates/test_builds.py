@@ -189,7 +189,12 @@ def test_tags_move_and_belong_to_one_project(client, stranger, builders, busybox
     with client.create("app") as sandbox:
         client.templates.delete("app")
         assert sandbox.run("echo $V").stdout == "one\n"
-    assert [template.name for template in client.templates.list()] == ["app:stable", "base", "polyglot"]
+    assert [template.name for template in client.templates.list()] == [
+        "app:stable",
+        "base",
+        "code-interpreter",
+        "polyglot",
+    ]
 
 
 def test_only_operators_share(client, builders, busybox):

@@ -10,6 +10,7 @@ A host checks every blob against the manifest before anything enters its cache.
 """
 
 import hashlib
+import os
 import shutil
 import time
 from collections.abc import Callable, Iterable
@@ -27,6 +28,7 @@ from sandfarm_workers.templates.cache import Cache
 
 Report = Callable[[str], object]
 _MANIFEST = "manifest.json"
+BASE_FOLDER = "base"
 BUILT_RELEASES, LAYERS = "built", "layers"
 _REMOVABLE = (f"{BUILT_RELEASES}/", f"{LAYERS}/")
 
@@ -55,6 +57,7 @@ class Recipe:
     build: Callable[[Path, Path], None]  # given a folder for the result, and one for scratch
     part_of: str = ""  # the key of an artifact without which this one is of no use
     name: str = ""  # in place of the inputs' hash
+    base: "Recipe | None" = None  # what it is made from, whose files the build finds in the scratch's BASE_FOLDER
 
     @property
     def key(self) -> str:
@@ -130,6 +133,8 @@ class Artifacts:
         """Build and publish. Returns False, with `folder` empty, if another host published first."""
         self._report(f"building {recipe.title}")
         with self.cache.scratch() as scratch:
+            if recipe.base:
+                shutil.copytree(self.get(recipe.base).folder, scratch / BASE_FOLDER, copy_function=os.link)
             recipe.build(folder, scratch)
         self._report(f"storing {recipe.title}")
         files = {path.name: self._upload(path, location) for path in sorted(folder.iterdir())}

@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
-from sandfarm_core.records import BASE_TEMPLATE, POLYGLOT_TEMPLATE
+from sandfarm_core.interpreter import INTERPRETER_STARTUP, INTERPRETER_TEMPLATE
+from sandfarm_core.records import BASE_TEMPLATE, POLYGLOT_TEMPLATE, Template
 from sandfarm_workers.programs import run
-from sandfarm_workers.templates import debian
+from sandfarm_workers.templates import code_interpreter, debian
 from sandfarm_workers.templates.artifacts import Recipe
 
 _PACKAGES = (
@@ -23,7 +24,17 @@ rm /usr/lib/python3*/EXTERNALLY-MANAGED
 
 
 def built_in_recipes(mirror: str) -> dict[str, Recipe]:
-    return {BASE_TEMPLATE: base_recipe(mirror), POLYGLOT_TEMPLATE: polyglot_recipe(mirror)}
+    return {
+        BASE_TEMPLATE: base_recipe(mirror),
+        POLYGLOT_TEMPLATE: polyglot_recipe(mirror),
+        INTERPRETER_TEMPLATE: code_interpreter_recipe(mirror),
+    }
+
+
+def built_in_template(name: str, recipe: Recipe) -> Template:
+    return Template(
+        name=name, release=recipe.key, startup=INTERPRETER_STARTUP if name == INTERPRETER_TEMPLATE else None
+    )
 
 
 def base_recipe(mirror: str) -> Recipe:
@@ -32,6 +43,10 @@ def base_recipe(mirror: str) -> Recipe:
 
 def polyglot_recipe(mirror: str) -> Recipe:
     return _recipe(POLYGLOT_TEMPLATE, _POLYGLOT_PACKAGES, mirror)
+
+
+def code_interpreter_recipe(mirror: str) -> Recipe:
+    return code_interpreter.recipe_on(base_recipe(mirror))
 
 
 def _recipe(name: str, packages: tuple[str, ...], mirror: str) -> Recipe:

@@ -18,6 +18,7 @@ from msgspec.structs import replace
 from sandfarm_core.builds import EMPTY_IMAGE, Arg, BuildInput, BuildResult, Tag, context_name
 from sandfarm_core.errors import RequestError, SandfarmError
 from sandfarm_core.images import ImageReference
+from sandfarm_core.interpreter import inherited_startup
 from sandfarm_core.jobs import storable
 from sandfarm_core.objects import read_span
 from sandfarm_core.records import Failure, Template
@@ -101,7 +102,7 @@ class _Build:
         template = replace(
             template,
             name=task.template.name,
-            startup=order.startup or base.startup,
+            startup=inherited_startup(order.startup, base.startup),
             network=order.network or base.network,
         )
         variant = digest_of([self._project, StartupPlan.of(template)]) if template.startup else ""

@@ -1,6 +1,7 @@
 """Root file systems from Debian's packages, and read-only images of them."""
 
 import platform
+import sys
 import tempfile
 import time
 from collections.abc import Sequence
@@ -13,6 +14,8 @@ from sandfarm_workers.templates.jailer import WORK, Cell
 
 SUITE = "bookworm"
 PYTHON = "python3.11"  # the suite's
+LIBRARIES = f"/usr/local/lib/{PYTHON}/dist-packages"
+_GLIBC_MINOR = 36
 IMAGE = "image.squashfs"
 _UNPACK_TIMEOUT_S = 1800
 
@@ -42,6 +45,18 @@ def bootstrap(root: Path, packages: Sequence[str], mirror: str, *, configure: bo
         )
     for leftover in ("etc/apt/apt.conf.d/99mmdebstrap", "etc/resolv.conf", "etc/hostname"):
         (root / leftover).unlink(missing_ok=True)
+
+
+def install_wheels(root: Path, *arguments: str) -> None:
+    """With the host's pip, and so from the index that it is set up to use, but for the suite's Python."""
+    kinds = ["manylinux2014", *(f"manylinux_2_{minor}" for minor in range(17, _GLIBC_MINOR + 1))]
+    run(
+        *(sys.executable, "-m", "pip", "install", "--quiet", "--no-compile", "--only-binary=:all:"),
+        *(f"--target={root}{LIBRARIES}", f"--python-version={PYTHON.removeprefix('python')}"),
+        *(f"--platform={kind}_{platform.machine()}" for kind in kinds),
+        *arguments,
+        umask=0o022,
+    )
 
 
 def make_image(root: Path, target: Path) -> None:

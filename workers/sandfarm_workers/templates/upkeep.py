@@ -5,7 +5,7 @@ import time
 import structlog
 
 from sandfarm_core.objects import ObjectStore
-from sandfarm_core.records import BASE_TEMPLATE, Template
+from sandfarm_core.records import BASE_TEMPLATE
 from sandfarm_core.settings import Settings
 from sandfarm_core.shapes import choose_shape
 from sandfarm_core.store import Store
@@ -13,7 +13,7 @@ from sandfarm_workers.backends.base import Backend, Blueprint
 from sandfarm_workers.machines import HostFolder
 from sandfarm_workers.pool import WarmPool
 from sandfarm_workers.templates.artifacts import Artifacts
-from sandfarm_workers.templates.base import built_in_recipes
+from sandfarm_workers.templates.base import built_in_recipes, built_in_template
 
 log = structlog.get_logger()
 
@@ -44,11 +44,11 @@ class TemplateUpkeep:
     def announce_built_in(self) -> None:
         """`base` is made ready before it is announced. The others are built when first asked for."""
         recipes, templates = built_in_recipes(self._settings.debian_mirror), self._store.templates
-        base = templates.find(BASE_TEMPLATE) or Template(name=BASE_TEMPLATE, release=recipes[BASE_TEMPLATE].key)
+        base = templates.find(BASE_TEMPLATE) or built_in_template(BASE_TEMPLATE, recipes[BASE_TEMPLATE])
         blueprint = Blueprint.of(base, choose_shape(self._settings))
         self._backend.prepare(blueprint)
         for name, recipe in recipes.items():
-            templates.add_if_absent(Template(name=name, release=recipe.key))
+            templates.add_if_absent(built_in_template(name, recipe))
         self._built_in = {blueprint: self._settings.pool_size}
         self._pool.keep_warm(self._built_in)
 

@@ -1,0 +1,53 @@
+"""What a program wants of a result beside its looks: a table's columns, a chart's numbers, plain data as JSON."""
+
+import json
+import math
+import sys
+from typing import Any
+
+from sandfarm_guest.interpreter import CHART_TYPE, DATA_TYPE
+
+MAX_VALUES = 100_000  # Larger tables and charts come without their numbers, never with some of them.
+_MAX_JSON_CHARS = 1 << 20
+
+
+def further_formats(value: Any) -> dict[str, Any]:
+    """By media type. No library is imported that the user's code has not."""
+    if isinstance(value, str):
+        return {"text/plain": value.encode(errors="replace").decode()}  # without quotes, as in E2B
+    if isinstance(value, dict | list):
+        return {"application/json": _bounded_json(value)}
+    if (pandas := sys.modules.get("pandas")) and isinstance(value, pandas.DataFrame) and value.size <= MAX_VALUES:
+        return {DATA_TYPE: _columns(value)}
+    if (figures := sys.modules.get("matplotlib.figure")) and isinstance(value, figures.Figure):
+        from sandfarm_guest.interpreter.charts import describe_figure
+
+        return {CHART_TYPE: describe_figure(value)}
+    return {}
+
+
+def plain(value: Any) -> Any:
+    """One value of a table or a chart, as JSON can hold it."""
+    if hasattr(value, "isoformat"):
+        return value.isoformat()
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return value if isinstance(value, int | str | None) else str(value)
+
+
+def _columns(table: Any) -> dict[str, list[Any]]:
+    return {
+        str(name): [None if missing else plain(item) for item, missing in zip(column, column.isna(), strict=True)]
+        for name, column in table.items()
+    }
+
+
+def _bounded_json(value: Any) -> Any:
+    """Raises ValueError or TypeError, and early, for what is too large or is no JSON."""
+    pieces, size = [], 0
+    for piece in json.JSONEncoder(allow_nan=False).iterencode(value):
+        pieces.append(piece)
+        if (size := size + len(piece)) > _MAX_JSON_CHARS:
+            raise ValueError("too large")
+    return json.loads("".join(pieces))
