@@ -6,9 +6,12 @@ from dataclasses import replace
 from typing import Any, Self, Unpack
 
 from sandfarm import calls, command_calls, lifecycle_calls
+from sandfarm.code_calls import CodeOptions
+from sandfarm.code_models import CodeResult
 from sandfarm.command import Command
 from sandfarm.errors import SandfarmError
 from sandfarm.files import Files
+from sandfarm.interpreter import Contexts
 from sandfarm.lifecycle_calls import Accepted
 from sandfarm.metrics import Metrics
 from sandfarm.models import (
@@ -59,6 +62,7 @@ class Sandbox(SandboxHandle):
     def __init__(self, transport: Transport, info: SandboxInfo) -> None:
         self._transport = transport
         self.info = info
+        self.contexts = Contexts(transport, self)
         self.files = Files(transport, info.id)
         self.metrics = Metrics(transport, info.id)
         self.network = Network(transport, info.id)
@@ -87,6 +91,10 @@ class Sandbox(SandboxHandle):
         """Run a command to its end. A str goes to a shell, a list does not. A non-zero exit is a result."""
         with self._start(command, stdin, False, options, inline=not (on_stdout or on_stderr)) as running:
             return running.wait(on_stdout=on_stdout, on_stderr=on_stderr, max_output_bytes=max_output_bytes)
+
+    def run_code(self, code: str, **options: Unpack[CodeOptions]) -> CodeResult:
+        """Run a cell in the `code-interpreter` template. Its variables last, and its errors are a result."""
+        return self.contexts.run(code, options)
 
     def start(
         self,

@@ -16,7 +16,7 @@ PAGES = {
     "docs/evaluation.md": ["python"],
     **{
         f"docs/{name}.md": ["python"]
-        for name in ("operations", "tenants", "lifecycle", "ports", "templates", "network")
+        for name in ("operations", "tenants", "lifecycle", "ports", "templates", "network", "interpreter")
     },
 }
 EXAMPLES = [

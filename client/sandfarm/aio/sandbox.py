@@ -8,10 +8,13 @@ from typing import Any, Self, Unpack
 from sandfarm import calls, command_calls, lifecycle_calls
 from sandfarm.aio.command import AsyncCommand
 from sandfarm.aio.files import AsyncFiles
+from sandfarm.aio.interpreter import AsyncContexts
 from sandfarm.aio.metrics import AsyncMetrics
 from sandfarm.aio.network import AsyncNetwork
 from sandfarm.aio.ports import AsyncPorts
 from sandfarm.aio.transport import AsyncTransport
+from sandfarm.code_calls import CodeOptions
+from sandfarm.code_models import CodeResult
 from sandfarm.errors import SandfarmError
 from sandfarm.lifecycle_calls import Accepted
 from sandfarm.models import (
@@ -32,6 +35,7 @@ class AsyncSandbox(SandboxHandle):
     def __init__(self, transport: AsyncTransport, info: SandboxInfo) -> None:
         self._transport = transport
         self.info = info
+        self.contexts = AsyncContexts(transport, self)
         self.files = AsyncFiles(transport, info.id)
         self.metrics = AsyncMetrics(transport, info.id)
         self.network = AsyncNetwork(transport, info.id)
@@ -59,6 +63,9 @@ class AsyncSandbox(SandboxHandle):
     ) -> CommandResult:
         async with await self._start(command, stdin, False, options, inline=not (on_stdout or on_stderr)) as running:
             return await running.wait(on_stdout=on_stdout, on_stderr=on_stderr, max_output_bytes=max_output_bytes)
+
+    async def run_code(self, code: str, **options: Unpack[CodeOptions]) -> CodeResult:
+        return await self.contexts.run(code, options)
 
     async def start(
         self,

@@ -1,0 +1,143 @@
+"""Requests to a sandbox's code interpreter and the reading of its replies, for both clients."""
+
+import binascii
+import dataclasses
+import json
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any, TypedDict, TypeVar
+from urllib.parse import quote
+
+from sandfarm.calls import Call, read_one
+from sandfarm.code_models import CodeContext, CodeError, CodeResult, Display
+from sandfarm.errors import InvalidRequest, SandfarmError, unavailable
+from sandfarm.models import CommandResult, SandboxInfo, parse
+
+T = TypeVar("T")
+
+LAUNCH = ["/usr/local/bin/code-interpreter"]  # starts the server again, if something in the sandbox has ended it
+LAUNCH_TIMEOUT_S = 180
+_PORT = "49999"
+_NO_SUCH_PROGRAM = 127
+_BINARY = ("png", "jpeg", "pdf")
+
+
+class CodeOptions(TypedDict, total=False):
+    language: str | None  # "python" or "bash", for that language's default context
+    context: CodeContext | str | None
+    env: Mapping[str, str] | None  # for this cell alone
+    timeout: float | None  # seconds, after which the cell is interrupted
+    on_stdout: Callable[[str], object] | None
+    on_stderr: Callable[[str], object] | None
+    on_display: Callable[[Display], object] | None
+
+
+class CodeCalls:
+    def __init__(self, sandbox_id: str) -> None:
+        self._headers = {"Sandfarm-Sandbox": sandbox_id, "Sandfarm-Port": _PORT}
+
+    def execute(self, code: str, options: CodeOptions) -> Call[None]:
+        if unknown := options.keys() - CodeOptions.__annotations__.keys():
+            raise TypeError(f"run_code() got an unexpected keyword argument {min(unknown)!r}")
+        context = options.get("context")
+        body = {
+            "code": code,
+            "language": options.get("language"),
+            "context_id": None if context is None else _id_of(context),
+            "env_vars": dict(options.get("env") or {}),
+            "timeout": options.get("timeout"),
+        }
+        return self._call("POST", "/execute", lambda _: None, body)
+
+    def create_context(self, language: str, cwd: str | None) -> Call[CodeContext]:
+        return self._call("POST", "/contexts", read_one(CodeContext), {"language": language, "cwd": cwd})
+
+    def list_contexts(self) -> Call[list[CodeContext]]:
+        return self._call("GET", "/contexts", lambda reply: [parse(CodeContext, item) for item in reply.json()])
+
+    def restart_context(self, context: CodeContext | str) -> Call[None]:
+        return self._call("POST", f"/contexts/{quote(_id_of(context), safe='')}/restart", lambda _: None)
+
+    def remove_context(self, context: CodeContext | str) -> Call[None]:
+        return self._call("DELETE", f"/contexts/{quote(_id_of(context), safe='')}", lambda _: None)
+
+    def _call(self, method: str, path: str, read: Callable[[Any], T], body: Any = None) -> Call[T]:
+        return Call(method, path, read, headers=self._headers, json=body, repeatable=method == "GET")
+
+
+def _id_of(context: CodeContext | str) -> str:
+    context_id = context.id if isinstance(context, CodeContext) else context
+    if not context_id.strip("."):
+        raise InvalidRequest(f"context: {context_id!r} is not an id", "invalid_request")
+    return context_id
+
+
+def require_launched(launch: CommandResult, sandbox: SandboxInfo) -> None:
+    if launch.exit_code == _NO_SUCH_PROGRAM:
+        message = (
+            f"the {sandbox.template} template has no code interpreter; use `code-interpreter`, or one built from it"
+        )
+        raise InvalidRequest(message, "no_interpreter")
+    if launch.exit_code:
+        raise SandfarmError(launch.stderr.strip() or "the code interpreter did not start", "interpreter_failed")
+
+
+class CellReader:
+    """Gathers the lines of one cell's reply."""
+
+    def __init__(self, options: CodeOptions) -> None:
+        self._callbacks: dict[str, Callable[[Any], object] | None] = {
+            "stdout": options.get("on_stdout"),
+            "stderr": options.get("on_stderr"),
+            "result": options.get("on_display"),
+        }
+        self._outputs: dict[str, list[Any]] = {kind: [] for kind in self._callbacks}
+        self._error: CodeError | None = None
+        self._count: int | None = None
+        self._end: dict[str, Any] = {}
+
+    def feed(self, line: str) -> object:
+        """Returns what a callback returned, in case that must be awaited."""
+        try:
+            kind, output = self._read(json.loads(line))
+        except (ValueError, LookupError, TypeError):
+            raise SandfarmError(f"the code interpreter sent {line[:200]!r}", "bad_reply") from None
+        if output is None:
+            return None
+        self._outputs[kind].append(output)
+        callback = self._callbacks[kind]
+        return callback(output) if callback else None
+
+    def result(self) -> CodeResult:
+        if not self._end:
+            raise unavailable("the code interpreter's reply broke off, and the cell may have run in part")
+        stdout, stderr = "".join(self._outputs["stdout"]), "".join(self._outputs["stderr"])
+        displays = self._outputs["result"]
+        return CodeResult(
+            **self._end, stdout=stdout, stderr=stderr, displays=displays, error=self._error, execution_count=self._count
+        )
+
+    def _read(self, event: dict[str, Any]) -> tuple[str, str | Display | None]:
+        match kind := event["type"]:
+            case "stdout" | "stderr":
+                return kind, str(event["text"])
+            case "result":
+                return kind, _display(event)
+            case "error":
+                self._error = parse(CodeError, event)
+            case "number_of_executions":
+                self._count = event["execution_count"]
+            case "end_of_execution":
+                self._end = {name: event[name] for name in ("reason", "truncated")}
+        return kind, None
+
+
+def _display(event: dict[str, Any]) -> Display:
+    """A cell may show anything as a picture. What is not base64 is left out."""
+    formats: dict[str, Any] = {field.name: event.get(field.name) for field in dataclasses.fields(Display)}
+    for name in _BINARY:
+        text, formats[name] = formats[name], None
+        with suppress(ValueError, TypeError):
+            formats[name] = binascii.a2b_base64(text)
+    formats["is_main"] = event["is_main_result"]
+    return Display(**formats)
