@@ -10,6 +10,7 @@ from sandfarm_cli.commands import (
     fleet,
     jobs,
     lifecycle,
+    mcp,
     network,
     operations,
     run,
@@ -31,6 +32,7 @@ app.add_typer(serve.app, name="serve", rich_help_panel="Host a farm")
 app.command(rich_help_panel="Use a farm", context_settings={"allow_interspersed_args": False})(run.run)
 app.command("eval", rich_help_panel="Use a farm")(evaluate.evaluate)
 app.command(rich_help_panel="Use a farm")(operations.stats)
+app.command(rich_help_panel="Use a farm")(mcp.mcp)
 _GROUPS = {"sandbox": sandboxes.app, "template": templates.app, "job": jobs.app, "op": operations.app}
 for name, group in {**_GROUPS, "snapshot": lifecycle.snapshots, "secret": network.secrets, **fleet.GROUPS}.items():
     app.add_typer(group, name=name, rich_help_panel="Use a farm")

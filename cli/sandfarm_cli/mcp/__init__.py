@@ -1,0 +1,1 @@
+"""`sandfarm mcp`: sandboxes as tools for a model."""
