@@ -10,7 +10,7 @@ from marshmallow import Schema
 from redis import RedisError
 
 from sandfarm_api import inputs, notifications
-from sandfarm_api.endpoints import EVENTS, Call, Routes
+from sandfarm_api.endpoints import EVENTS, Call, Routes, event_stream
 from sandfarm_api.routes.evaluations import EvaluationSchema
 from sandfarm_api.routes.jobs import JobSchema
 from sandfarm_api.schemas import OperationSchema, SandboxSchema
@@ -127,4 +127,4 @@ def _respond(messages: Iterator[str]) -> Response:
         yield "retry: 1000\n\n"  # also sends the headers at once
         yield from messages
 
-    return Response(stream(), mimetype=EVENTS, headers={"Cache-Control": "no-cache", "X-Accel-Buffering": "no"})
+    return event_stream(stream())
