@@ -1,11 +1,16 @@
 """Sends operations to workers through Celery. A message is only a hint: Redis's records are the truth."""
 
+import os
+from typing import Any
+
 import structlog
 from celery import Celery
 from kombu.exceptions import KombuError
+from kombu.transport import redis as kombu_redis
 from redis import RedisError
 
 from sandfarm_core.records import Operation, Task
+from sandfarm_core.redis_connections import pool_options
 from sandfarm_core.settings import Settings
 from sandfarm_core.states import OperationKind, TaskKind
 
@@ -24,9 +29,25 @@ def queue_name(host_id: str, lane: str) -> str:
     return f"host.{host_id}.{lane}"
 
 
+class Transport(kombu_redis.Transport):
+    """kombu's Redis transport on the store's kind of connection, so that both follow a failover, and check TLS."""
+
+    class Channel(kombu_redis.Channel):
+        def _connparams(self, asynchronous: bool = False) -> dict[str, Any]:
+            options = pool_options(self.connection.client.transport_options["url"])
+            self.connection_class = options.pop("connection_class")
+            # kombu derives a class that tells its event loop of disconnects.
+            own = super()._connparams(asynchronous)  # type: ignore[no-untyped-call]
+            return {name: own[name] for name in ("db", "connection_class", "health_check_interval")} | options
+
+
 def celery_app(settings: Settings) -> Celery:
-    app = Celery("sandfarm", broker=settings.redis_url, set_as_current=False)
+    for name in [name for name in os.environ if name.startswith("CELERY_")]:
+        del os.environ[name]  # It is another application's, and Celery would prefer it to what follows.
+    app = Celery("sandfarm", broker="redis", fixups=[], set_as_current=False)  # The name is only for its log.
     app.conf.update(
+        broker_transport=f"{__name__}:Transport",
+        broker_transport_options={"url": settings.redis_url, "socket_timeout": 10},
         accept_content=["json"],
         task_serializer="json",
         task_ignore_result=True,
@@ -34,13 +55,12 @@ def celery_app(settings: Settings) -> Celery:
         broker_pool_limit=16,
         broker_connection_max_retries=None,
         broker_connection_retry_on_startup=True,
-        broker_transport_options={"socket_timeout": 10, "socket_connect_timeout": 5, "socket_keepalive": True},
+        broker_channel_error_retry=True,  # or a Redis that is out of memory would end the worker
         worker_enable_remote_control=False,
+        worker_enable_prefetch_count_reduction=False,
         worker_hijack_root_logger=False,
         worker_prefetch_multiplier=0,  # A queue has one consumer, so there is nobody to leave tasks to.
     )
-    if settings.redis_url.startswith("rediss://"):  # Left alone, kombu would trust any certificate.
-        app.conf.broker_use_ssl = {"ssl_cert_reqs": "required", "ssl_check_hostname": True}
     return app
 
 

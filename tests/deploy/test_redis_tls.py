@@ -37,7 +37,8 @@ def ping_broker(settings):
 
 
 @pytest.mark.parametrize("ping", [ping_store, ping_broker])
-def test_the_certificate_and_its_name_are_checked(server, ping):
+def test_the_certificate_and_its_name_are_checked(server, ping, monkeypatch):
+    monkeypatch.setenv("CELERY_BROKER_URL", "amqp://127.0.0.1:1")  # another application's
     port, certificate = server
 
     def settings(host, query=""):

@@ -8,16 +8,15 @@ from pathlib import Path
 import httpx
 
 from sandfarm import Client
-from sandfarm_cli.embedded.supervisor import free_port
+from sandfarm_cli.lab.shell import LabShell
 from sandfarm_core.sealing import generate_secrets_key
 from sandfarm_core.settings import load_settings, variable
 from sandfarm_core.store import Store
 from sandfarm_core.store.catalog import generate_api_key
 from sandfarm_core.tokens import generate_key_pair
 from sandfarm_workers.machines import HostFolder
-from tests.support.lab import LabShell
 from tests.support.processes import SANDFARM, Service, clean_environment
-from tests.support.services import S3_CREDENTIALS, RedisServer, accepts_connections
+from tests.support.services import S3_CREDENTIALS, RedisServer, accepts_connections, lasting_port
 
 
 class Fleet(ExitStack):
@@ -25,19 +24,18 @@ class Fleet(ExitStack):
         super().__init__()
         self.folder = folder
         self.signing_key, public_key = generate_key_pair()
-        self.key, self.api_port = generate_api_key(), free_port()
+        self.key, self.api_port = generate_api_key(), lasting_port()
         self.url = f"http://127.0.0.1:{self.api_port}"
         self._settings = {"public_key": public_key, "secrets_key": generate_secrets_key(), "port_domain": "localhost"}
         self._settings |= {"heartbeat_s": 1, "default_memory_mib": 256, **settings}
 
-    def start(self):
-        self.redis = self._own(RedisServer(self.folder))
+    def start(self, make_redis=RedisServer):
+        self.redis = self._own(make_redis(self.folder))
         self._settings["redis_url"] = self.redis.url
         self.settings = load_settings(self._environment())
         self.store = Store(self.settings)
-        api_settings = {"signing_key": self.signing_key, "operator_key": self.key, "api_listen": self.url[7:]}
-        self.api = self._serve("api", "api", **api_settings)
-        self.scheduler = self._serve("scheduler", "scheduler")
+        self.api = self.add_api("api", self.api_port)
+        self.scheduler = self.add_scheduler("scheduler")
         self.client = self.enter_context(Client(self.url, self.key))
         self.http = self.enter_context(self.http_for(self.key))
         self.wait_for_api()
@@ -46,8 +44,18 @@ class Fleet(ExitStack):
     def wait_for_api(self):
         self.api.wait_until(lambda: accepts_connections(self.api_port) and self.http.get("/readyz").is_success)
 
-    def add_worker(self, name, backend="container", **settings):
-        gateway_port = free_port()
+    def add_api(self, name, port):
+        api = self._serve(
+            name, "api", signing_key=self.signing_key, operator_key=self.key, api_listen=f"127.0.0.1:{port}"
+        )
+        api.port = port
+        return api
+
+    def add_scheduler(self, name):
+        return self._serve(name, "scheduler")
+
+    def add_worker(self, name, backend="container", *, wait=True, **settings):
+        gateway_port = lasting_port()
         settings |= {"state_dir": self.folder / name, "host_id": name, "gateway_listen": f"127.0.0.1:{gateway_port}"}
         host = HostFolder(load_settings(self._environment(**settings)))
         self.callback(host.clear)
@@ -55,7 +63,9 @@ class Fleet(ExitStack):
         if backend == "lab":  # It is slow enough with a core to itself.
             worker.favour()
         worker.host, worker.gateway_port = host, gateway_port
-        worker.wait_until(lambda: self.store.hosts.get(name), within_s=800)
+        worker.host_id = name
+        if wait:
+            worker.wait_until(lambda: self.store.hosts.get(name), within_s=800)
         worker.shell = LabShell(self.folder / name / "lab") if backend == "lab" else _local_shell
         worker.host_root = Path("/var/sandfarm/host") if backend == "lab" else host.root
         return worker
@@ -95,13 +105,20 @@ def machine_of(worker, sandbox):
 
 def leftovers(host):
     """Everything in the kernel and on disk that belongs to machines of a local host."""
+    return [thing for things in leftovers_by_kind(host).values() for thing in things]
+
+
+def leftovers_by_kind(host):
     root, cgroup = str(host.root), host.cgroup.name
     hierarchies = [Path("/sys/fs/cgroup"), *Path("/sys/fs/cgroup").iterdir()]
-    found = [*host.machines.glob("*"), *host.gateway.glob("*")]
-    found += [path for hierarchy in hierarchies for path in hierarchy.glob(f"{cgroup}/*/")]
-    found += [line for line in Path("/proc/self/mountinfo").read_text().splitlines() if f"{root}/machines" in line]
-    found += [path for path in Path("/sys/block").glob("loop*/loop/backing_file") if root in read_or_empty(path)]
-    return found + [path.parent for path in Path("/proc").glob("[0-9]*/cgroup") if is_live_member(path, cgroup)]
+    mounts = Path("/proc/self/mountinfo").read_text().splitlines()
+    return {
+        "files": [*host.machines.glob("*"), *host.gateway.glob("*")],
+        "cgroups": [path for hierarchy in hierarchies for path in hierarchy.glob(f"{cgroup}/*/")],
+        "mounts": [line for line in mounts if f"{root}/machines" in line],
+        "loop devices": [p for p in Path("/sys/block").glob("loop*/loop/backing_file") if root in read_or_empty(p)],
+        "processes": [path.parent for path in Path("/proc").glob("[0-9]*/cgroup") if is_live_member(path, cgroup)],
+    }
 
 
 def is_live_member(cgroup_file, cgroup):

@@ -1,16 +1,20 @@
 """Redis and an S3 server, on loopback."""
 
+import secrets
 import shutil
 import socket
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import boto3
 import botocore.exceptions
 import redis
 
 from sandfarm_cli.embedded.supervisor import free_port
+from sandfarm_core.errors import SetupError
 from tests.support.processes import Service, clean_environment
 
+REDIS_PASSWORD = "test-password"
 S3_CREDENTIALS = {
     "AWS_ACCESS_KEY_ID": "sandfarm-test",
     "AWS_SECRET_ACCESS_KEY": "sandfarm-test-secret",
@@ -23,14 +27,32 @@ def accepts_connections(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
+def lasting_port():
+    """A free port that no outgoing connection can take while its server is down."""
+    first_ephemeral = int(Path("/proc/sys/net/ipv4/ip_local_port_range").read_text().split()[0])
+    for _ in range(100):
+        with suppress(SetupError):
+            return free_port(10_000 + secrets.randbelow(max(1, first_ephemeral - 10_000)))
+    return free_port()
+
+
 class RedisServer(Service):
-    def __init__(self, folder):
-        self.port = free_port()
-        self.url = f"redis://:test-password@127.0.0.1:{self.port}/0"
-        options = {"bind": "127.0.0.1", "port": self.port, "requirepass": "test-password", "dir": folder}
-        options |= {"appendonly": "yes", "save": ""}
-        argv = ["redis-server", *(word for name, value in options.items() for word in (f"--{name}", value))]
-        super().__init__(argv, folder / "redis.log")
+    """`lines` are added to its configuration. With a `certificate`, it speaks only TLS."""
+
+    def __init__(self, folder, *lines, name="redis", certificate=None, is_sentinel=False):
+        self.port = lasting_port()
+        self.url = f"redis://:{REDIS_PASSWORD}@127.0.0.1:{self.port}/0"
+        own = ["bind 127.0.0.1", f"port {self.port}", f"dir {folder}", f"requirepass {REDIS_PASSWORD}"]
+        if not is_sentinel:
+            own += [f"masterauth {REDIS_PASSWORD}", "appendonly yes", 'save ""', "repl-diskless-sync-delay 0"]
+        if certificate:
+            self.url = f"rediss{self.url.removeprefix('redis')}?ssl_ca_certs={certificate}"
+            own += ["port 0", f"tls-port {self.port}", "tls-auth-clients no", "tls-replication yes"]
+            own += [f"tls-{use}-file {certificate}" for use in ("cert", "key", "ca-cert")]
+        folder.mkdir(exist_ok=True)
+        (folder / f"{name}.conf").write_text("\n".join([*own, *lines]) + "\n")
+        argv = ["redis-server", folder / f"{name}.conf", *(["--sentinel"] if is_sentinel else [])]
+        super().__init__(argv, folder / f"{name}.log")
 
     def start(self):
         super().start()
@@ -43,10 +65,18 @@ class RedisServer(Service):
         except redis.RedisError:
             return False
 
+    @contextmanager
+    def stopped(self):
+        self.stop()
+        try:
+            yield
+        finally:
+            self.start()
+
 
 class S3Server(Service):
     def __init__(self, folder):
-        port = free_port()
+        port = lasting_port()
         self.endpoint = f"http://127.0.0.1:{port}"
         if shutil.which("minio"):
             argv = ["minio", "server", "--quiet", "--address", f"127.0.0.1:{port}", folder / "data"]
@@ -106,5 +136,5 @@ class S3Server(Service):
         return self.client.get_object(Bucket=bucket, Key=key)["Body"].read()
 
     def keys(self, bucket, prefix):
-        listing = self.client.list_objects_v2(Bucket=bucket, Prefix=f"farm/{prefix}")
-        return [item["Key"] for item in listing.get("Contents", [])]
+        pages = self.client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=f"farm/{prefix}")
+        return [item["Key"] for page in pages for item in page.get("Contents", [])]

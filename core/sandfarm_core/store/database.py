@@ -1,18 +1,22 @@
 """The connection to Redis, and the way that Lua actions are called."""
 
+import itertools
 import json
+import secrets
+import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.resources import files
 from typing import Any, TypeVar
 
 import msgspec
 import redis
 import structlog
-from redis.backoff import NoBackoff
-from redis.retry import Retry
 
 from sandfarm_core.errors import RequestError, SetupError
 from sandfarm_core.records import RECORD_VERSION
+from sandfarm_core.redis_connections import pool_options
 from sandfarm_core.settings import Settings
 from sandfarm_core.states import OPERATION_MOVES, SANDBOX_MOVES, TASK_MOVES
 
@@ -22,29 +26,54 @@ T = TypeVar("T")
 LEASE_S = 10  # how long an operation may go without a sign of life
 HOST_FRESH_S = 15  # how recent a heartbeat must be for its host to get work
 DURATION_BOUNDS_MS = (10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10_000, 30_000, 60_000, 300_000)
+OUTAGES = (redis.ConnectionError, redis.TimeoutError)
+_REPEAT_AFTER_S = 0.5
 _SHARED_PARTS = ("records", "hosts", "counters", "quotas", "saved", "lifecycle", "task_lifecycle")
 
 
+class _Client(redis.Redis):
+    """Repeats the commands of a thread that is patient, until Redis answers."""
+
+    def execute_command(self, *args: Any, **options: Any) -> Any:
+        while True:
+            try:
+                return super().execute_command(*args, **options)  # type: ignore[no-untyped-call]
+            except OUTAGES:
+                if _thread.give_up is None or _thread.give_up.wait(_REPEAT_AFTER_S):
+                    raise
+
+
+class _ThreadState(threading.local):
+    def __init__(self) -> None:
+        self.give_up: threading.Event | None = None
+        self.caller = secrets.token_hex(8)
+        self.calls = itertools.count(1)
+
+
+_thread = _ThreadState()
+
+
+@contextmanager
+def outlasting_outages(give_up: threading.Event) -> Iterator[None]:
+    """Make this thread wait for Redis instead of failing, until `give_up` is set. Pipelines still fail.
+
+    An action takes effect once, even if its reply was lost. A plain command may be run twice.
+    """
+    _thread.give_up = give_up
+    try:
+        yield
+    finally:
+        _thread.give_up = None
+
+
 class Database:
-    def __init__(self, settings: Settings, max_connections: int = 32) -> None:
+    def __init__(self, settings: Settings, max_connections: int = 32, timeout_s: float = 10) -> None:
         settings.require("redis_url")
-        try:
-            pool = redis.BlockingConnectionPool.from_url(
-                settings.redis_url,
-                max_connections=max_connections,
-                timeout=10,
-                socket_timeout=10,
-                socket_connect_timeout=5,
-                socket_keepalive=True,
-                protocol=2,
-                retry=Retry(NoBackoff(), 0),  # A repeated action could apply twice.
-            )
-        except ValueError as error:
-            raise SetupError(f"SANDFARM_REDIS_URL is not valid: {error}") from None
-        if not pool.connection_kwargs.get("password"):
-            raise SetupError("SANDFARM_REDIS_URL has no password. Whoever can write to Redis commands root workers.")
+        options = pool_options(settings.redis_url, timeout_s)
+        options = {"max_connections": max_connections, "timeout": timeout_s} | options
+        pool = redis.BlockingConnectionPool(**options)  # type: ignore[no-untyped-call]
         # Typed as Any, since redis-py declares every reply as "a value or an awaitable".
-        self.redis: Any = redis.Redis(connection_pool=pool)
+        self.redis: Any = _Client(connection_pool=pool)
         channel_prefix = f"sf:{pool.connection_kwargs.get('db', 0)}"  # Channels ignore database numbers.
         self.changes_channel = f"{channel_prefix}:changes"
         self.room_channel = f"{channel_prefix}:room"
@@ -60,6 +89,19 @@ class Database:
             except redis.RedisError as error:
                 log.warning("waiting for Redis", error=str(error))
                 time.sleep(0.5)
+
+    def now(self) -> int:
+        """Redis's time in milliseconds, which is that of every record."""
+        seconds, microseconds = self.redis.time()
+        return int(seconds * 1000 + microseconds // 1000)
+
+    def is_replicated(self) -> bool:
+        """Whether all that has been written so far has reached a replica, or there is none to fail over to."""
+        if not self.redis.info("replication").get("connected_slaves"):
+            return True
+        # WAIT covers the stream up to its own connection's last write.
+        _, replicas = self.redis.pipeline(transaction=False).set("sf:replicated", 1, ex=1).wait(1, 2000).execute()
+        return bool(replicas)
 
     def actions(self, package: str, *names: str) -> "Actions":
         """Load Lua files of actions, on top of the functions that all of them share."""
@@ -82,7 +124,7 @@ class Database:
             *(f"local {constant} = {_lua(value)}" for constant, value in constants.items()),
             *((shared / f"{part}.lua").read_text() for part in _SHARED_PARTS),
             *((files(package) / name).read_text() for name in names),
-            "return cjson.encode(actions[ARGV[1]](cjson.decode(ARGV[2])) or cjson.null)",
+            (shared / "call.lua").read_text(),
         ]
         return Actions(self.redis.register_script("\n".join(parts)))
 
@@ -102,7 +144,8 @@ class Actions:
     def run(self, action: str, result: type[T], /, **arguments: object) -> T | None:
         """Run an action. None means that it had nothing to do; a refusal is raised."""
         given = {name: value for name, value in arguments.items() if value is not None}
-        reply = msgspec.json.decode(self._script(args=[action, msgspec.json.encode(given)]))
+        call = (_thread.caller, next(_thread.calls)) if _thread.give_up else ()
+        reply = msgspec.json.decode(self._script(args=[action, msgspec.json.encode(given), *call]))
         if isinstance(reply, dict) and "refused" in reply:
             raise RequestError(reply["refused"], reply["message"], **reply.get("details", {}))
         return None if reply is None else msgspec.convert(reply, result)

@@ -12,11 +12,12 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from sandfarm_core.errors import SetupError
+from sandfarm_core.redis_connections import redis_addresses
 from sandfarm_core.settings import Settings, split_address
 from sandfarm_workers.network.proxy.control import Range, Surroundings, UpstreamProxy
 from sandfarm_workers.programs import run
 
-_DEFAULT_PORTS = {"http": 80, "https": 443, "redis": 6379, "rediss": 6379}
+_DEFAULT_PORTS = {"http": 80, "https": 443}
 _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----", re.DOTALL)
 _last_resolved: dict[str, set[str]] = {}  # A failed look-up must not open a service.
 
@@ -107,7 +108,8 @@ def _lines(path: str) -> list[list[str]]:
 
 def _services(settings: Settings, gateways: Iterable[str]) -> set[tuple[str, int]]:
     endpoints = {split_address(address) for address in (*gateways, settings.api_listen) if address}
-    for url in map(urlsplit, (settings.redis_url, settings.s3_endpoint, settings.public_url)):
+    endpoints |= redis_addresses(settings.redis_url) if settings.redis_url else set()
+    for url in map(urlsplit, (settings.s3_endpoint, settings.public_url)):
         if url.hostname:
             endpoints.add((url.hostname, url.port or _DEFAULT_PORTS.get(url.scheme, 0)))
     if upstream := _upstream(settings):
