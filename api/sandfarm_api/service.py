@@ -24,10 +24,10 @@ def serve(settings: Settings) -> NoReturn:
     options = [
         f"--bind={settings.api_listen}",
         f"--workers={settings.api_processes}",
-        "--worker-class=gevent",
+        "--worker-class=sandfarm_api.server.Worker",
         "--worker-connections=10000",
         "--keep-alive=320",  # longer than a load balancer's idle time, so that it is the one to close
-        "--graceful-timeout=3",  # Streams never finish by themselves, and their clients resume elsewhere.
+        "--graceful-timeout=25",  # for requests in flight; Kubernetes allows 30 s by default
         "--limit-request-line=8190",
         "--log-level=warning",
         "--no-control-socket",

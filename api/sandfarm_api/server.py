@@ -1,0 +1,50 @@
+"""gunicorn's gevent worker, which on SIGTERM waits only for requests that another replica cannot take over."""
+
+import re
+import socket
+from contextlib import suppress
+from typing import Any
+
+import gevent
+from gunicorn.workers.ggevent import GeventWorker
+
+# Event streams and commands' websockets. They need not ever end, and their clients resume where they were.
+_RESUMABLE = re.compile(r"/v1/(events|\w+/[^/]+/events|sandboxes/[^/]+/commands/[^/]+/stream)")
+_LOOK_EVERY_S = 0.1
+
+
+class Worker(GeventWorker):  # type: ignore[misc]
+    def run(self) -> None:
+        self._idle: set[socket.socket] = set()  # kept alive between two requests
+        self._streams: dict[socket.socket, gevent.Greenlet] = {}
+        super().run()
+
+    def handle(self, listener: socket.socket, client: socket.socket, addr: Any) -> None:
+        try:
+            super().handle(listener, client, addr)
+        finally:
+            self._idle.discard(client)
+
+    def handle_request(self, listener_name: Any, req: Any, sock: socket.socket, addr: Any) -> None:
+        self._idle.discard(sock)
+        if _RESUMABLE.fullmatch(req.path):
+            self._streams[sock] = gevent.getcurrent()
+        try:
+            super().handle_request(listener_name, req, sock, addr)
+        finally:
+            self._streams.pop(sock, None)
+        self._idle.add(sock)
+
+    def handle_exit(self, sig: int, frame: Any) -> None:
+        if self.alive:
+            gevent.spawn(self._keep_hanging_up)
+        super().handle_exit(sig, frame)
+
+    def _keep_hanging_up(self) -> None:
+        """Requests that end leave their connections idle, and gunicorn accepts new ones for up to a second."""
+        while True:
+            for client in [*self._idle, *self._streams]:
+                with suppress(OSError), client.dup() as twin:  # On the original, gevent would raise in its reader.
+                    twin.shutdown(socket.SHUT_RDWR)
+            gevent.killall(list(self._streams.values()), block=False)  # They would notice only when they next write.
+            gevent.sleep(_LOOK_EVERY_S)
