@@ -1,6 +1,9 @@
 """Claims a sandbox's operation, so that it is done once however often its message arrives."""
 
-from collections.abc import Callable
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import structlog
 
@@ -25,6 +28,9 @@ class Claimer:
         self._host_id = host_id
         self._store = store
         self._leases = leases
+        self._turns = threading.Condition()
+        self._at_work: Counter[str] = Counter()  # by sandbox; a delete does not wait for a start
+        self._reserved: set[str] = set()
 
     def handler(self, first_phase: str, work: Callable[[Claim], None]) -> Callable[[str], None]:
         """Make a task's handler. If `work` raises, the lease lapses and the operation is dispatched again."""
@@ -33,8 +39,33 @@ class Claimer:
             with self._leases.hold(operation_id) as is_first:
                 if is_first and (claim := self._store.operations.claim(operation_id, self._host_id, first_phase)):
                     try:
-                        work(claim)
+                        with self._working_on(claim.sandbox.id):
+                            work(claim)
                     finally:  # not before, while someone waits
                         log.info("operation handled", kind=claim.operation.kind.value, sandbox_id=claim.sandbox.id)
 
         return handle
+
+    @contextmanager
+    def between_operations(self, sandbox_id: str) -> Iterator[bool]:
+        """Yields whether no operation is at work on a sandbox. None begins until the block ends."""
+        with self._turns:
+            is_free = sandbox_id not in self._at_work
+            self._reserved.add(sandbox_id)
+        try:
+            yield is_free
+        finally:
+            with self._turns:
+                self._reserved.remove(sandbox_id)
+                self._turns.notify_all()
+
+    @contextmanager
+    def _working_on(self, sandbox_id: str) -> Iterator[None]:
+        with self._turns:
+            self._turns.wait_for(lambda: sandbox_id not in self._reserved)
+            self._at_work[sandbox_id] += 1
+        try:
+            yield
+        finally:
+            with self._turns:
+                self._at_work -= Counter([sandbox_id])

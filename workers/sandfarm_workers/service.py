@@ -13,18 +13,21 @@ from collections.abc import Callable
 import structlog
 from redis import RedisError
 
-from sandfarm_core.errors import SetupError
+from sandfarm_core.errors import HostError, SetupError
 from sandfarm_core.objects import open_object_store
 from sandfarm_core.settings import Settings, split_address
 from sandfarm_core.states import OperationKind, TaskKind
 from sandfarm_core.store import Store
+from sandfarm_core.store.database import outlasting_outages
 from sandfarm_core.tokens import TicketChecker
 from sandfarm_workers import preflight, tasks
 from sandfarm_workers.backends.base import Backend
 from sandfarm_workers.backends.container import ContainerBackend
 from sandfarm_workers.backends.firecracker import FirecrackerBackend
 from sandfarm_workers.batch.work import BatchWork
+from sandfarm_workers.failover import FailoverRepair
 from sandfarm_workers.gateway import GatewayProcess
+from sandfarm_workers.heartbeats import Heartbeats
 from sandfarm_workers.leases import Leases
 from sandfarm_workers.machines import HostFolder
 from sandfarm_workers.metrics import Sampler
@@ -44,6 +47,7 @@ log = structlog.get_logger()
 
 BACKENDS: dict[str, type[Backend]] = {"firecracker": FirecrackerBackend, "container": ContainerBackend}
 _CHORE_INTERVAL_S = 1.0
+_UNHURRIED_INTERVAL_S = 2.0
 
 
 def serve(settings: Settings) -> None:
@@ -85,8 +89,9 @@ def _serve(settings: Settings, host: HostFolder) -> None:
     egress.start([machine for machine in machines if machine.tenant])
     templates.announce_built_in()
 
-    def heartbeat() -> None:
-        store.hosts.heartbeat(refreshed(offer, host, tenancy), leases.held())
+    heartbeats = Heartbeats(settings, lambda: refreshed(offer, host, tenancy), leases)
+    claimer = Claimer(host_id, store, leases)
+    repair = FailoverRepair(store, tenancy, claimer)
 
     def look_after_host() -> None:
         gateway.keep_running()
@@ -96,18 +101,19 @@ def _serve(settings: Settings, host: HostFolder) -> None:
     def collect_garbage() -> None:
         artifacts.cache.discard_unused("problem-sets", for_s=3600)
         transitions.discard_unheld_copies()
-        for folder in store.garbage.some():
-            objects.delete_folder(folder)
-            store.garbage.remove(folder)
+        # A failover must not bring back a record whose objects are gone.
+        if (folders := store.garbage.some()) and store.database.is_replicated():
+            for folder in folders:
+                objects.delete_folder(folder)
+                store.garbage.remove(folder)
 
-    stopping = threading.Event()
+    leaving, stopping = threading.Event(), threading.Event()
     pace = max(1.0, settings.time_scale / 2)  # A slow host would spend much of its time on chores.
     sampler = Sampler(settings, host_id, store, tenancy)  # It knows which sandboxes are due.
     intervals_s: dict[Callable[[], None], float] = {
-        heartbeat: _CHORE_INTERVAL_S,
-        **dict.fromkeys(
-            (look_after_host, collect_garbage, egress.look_after, templates.look_after), pace * _CHORE_INTERVAL_S
-        ),
+        heartbeats.send: _CHORE_INTERVAL_S,
+        **dict.fromkeys((look_after_host, egress.look_after, templates.look_after), pace * _CHORE_INTERVAL_S),
+        **dict.fromkeys((collect_garbage, repair.look_after), pace * _UNHURRIED_INTERVAL_S),
         sampler.sample: pace * min(0.5, settings.metrics_interval_s),
     }
     chores = [_repeating(chore, interval_s, stopping) for chore, interval_s in intervals_s.items()]
@@ -118,11 +124,18 @@ def _serve(settings: Settings, host: HostFolder) -> None:
             chore.start()
         log.info("worker ready", host=host_id, isolation=backend.isolation.value, gateway=offer.gateway)
 
+    def leave() -> None:
+        leaving.set()
+        if prepared.is_set():
+            heartbeats.announce_leaving()
+        batch.hand_back()
+
     tenancy.pool.start()
     try:
-        handlers = _operation_handlers(Claimer(host_id, store, leases), sandboxes, transitions)
-        handlers |= dict.fromkeys(TaskKind, batch.perform)
-        tasks.consume(settings, host_id, handlers, on_ready=offer_room, on_stop=batch.hand_back)
+        handlers = _operation_handlers(claimer, sandboxes, transitions) | dict.fromkeys(TaskKind, batch.perform)
+        # An outage of Redis is no attempt's fault, so each waits it out, and then goes on where it was.
+        handlers = {kind: outlasting_outages(leaving)(handler) for kind, handler in handlers.items()}
+        tasks.consume(settings, host_id, handlers, on_ready=offer_room, on_stop=leave)
     finally:
         stopping.set()
         for chore in filter(threading.Thread.is_alive, chores):
@@ -154,6 +167,8 @@ def _repeating(chore: Callable[[], None], interval_s: float, stopping: threading
                 chore()
             except RedisError as error:
                 log.warning("Redis is unreachable", error=str(error))
+            except HostError as error:
+                log.warning("a periodic chore failed", chore=chore.__name__, error=str(error))
             except Exception:
                 log.exception("a periodic chore failed", chore=chore.__name__)
             stopping.wait(interval_s)

@@ -4,31 +4,45 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import structlog
 from celery.concurrency.base import apply_target
 from celery.concurrency.thread import ApplyResult, TaskPool
+from celery.worker.consumer import Consumer
 
 from sandfarm_core.dispatch import BATCH, BULK, CONTROL, LANE_BY_KIND, LANES, celery_app, queue_name
 from sandfarm_core.settings import Settings
 
-_THREADS_BY_LANE = {CONTROL: 16, BULK: 128, BATCH: 1024}
+log = structlog.get_logger()
+
+_THREADS_BY_LANE = {CONTROL: 16, BULK: 128, BATCH: 1024}  # for each kind of work in it
+_RECONNECT_S = 0.5
 
 
-class LanePool(TaskPool):  # type: ignore[misc]
-    """Celery's thread pool with separate threads for each lane, so that slow starts never hold up deletes."""
+class PoolByKind(TaskPool):  # type: ignore[misc]
+    """Celery's thread pool with separate threads for each kind of work, so that slow saves never hold up creates."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._lanes = {lane: ThreadPoolExecutor(threads, lane) for lane, threads in _THREADS_BY_LANE.items()}
+        self._pools = {kind: ThreadPoolExecutor(_THREADS_BY_LANE[lane], kind) for kind, lane in LANE_BY_KIND.items()}
 
     def on_apply(self, target: Any, args: Any, kwargs: Any, callback: Any, accept_callback: Any, **_: Any) -> Any:
-        lane = self._lanes[LANE_BY_KIND[args[0]]]
-        return ApplyResult(lane.submit(apply_target, target, args, kwargs, callback, accept_callback))
+        return ApplyResult(self._pools[args[0]].submit(apply_target, target, args, kwargs, callback, accept_callback))
 
     def on_stop(self) -> None:
         self.app.before_waiting_for_tasks()
-        for lane in self._lanes.values():
-            lane.shutdown(cancel_futures=True)
+        for pool in self._pools.values():
+            pool.shutdown(cancel_futures=True)
         super().on_stop()
+
+
+class PromptConsumer(Consumer):  # type: ignore[misc]
+    """Celery's pauses between attempts grow to half a minute, in which a host would get work and not take it."""
+
+    def ensure_connected(self, conn: Any) -> Any:
+        def report(error: Exception, _: float) -> None:
+            log.warning("Redis is unreachable", error=str(error))
+
+        return conn.ensure_connection(report, interval_start=_RECONNECT_S, interval_step=0, interval_max=_RECONNECT_S)
 
 
 def consume(
@@ -47,7 +61,8 @@ def consume(
     app.WorkController(
         hostname=host_id,
         queues=[queue_name(host_id, lane) for lane in LANES],
-        pool_cls=LanePool,
+        pool_cls=PoolByKind,
+        consumer_cls=PromptConsumer,
         concurrency=sum(_THREADS_BY_LANE.values()),
         ready_callback=lambda _: on_ready(),
         without_gossip=True,

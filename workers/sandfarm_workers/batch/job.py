@@ -26,7 +26,7 @@ TIMEOUT_GRACE_S = 15
 def run_job(attempt: Attempt) -> Outcome:
     task = attempt.task
     job = jobs.load(attempt.objects, task.input, JobInput)
-    key = f"jobs/{task.id}/{task.epoch}"
+    key = f"jobs/{task.id}/{task.epoch}-{task.started_at}"  # After a failover, two attempts may share an epoch.
     locate = partial(_locate, job.cwd or task.template.cwd or "~")
     with attempt.cache.scratch() as folder:
         with (
