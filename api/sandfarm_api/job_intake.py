@@ -15,6 +15,7 @@ from sandfarm_core.jobs import JobInput
 from sandfarm_core.records import Span, Task, TaskOrder, new_id
 from sandfarm_core.shapes import choose_shape
 from sandfarm_core.states import TaskKind
+from sandfarm_core.store.uploads import Uploads
 from sandfarm_scheduler.placement import Idempotency
 
 DEFAULT_TIMEOUT_S = 300
@@ -50,6 +51,7 @@ def accept_jobs(farm: Farm, project: str, body: dict[str, Any], idempotency: Ide
         orders.append(order)
         packed += encoded
 
+    Uploads(farm.store.database).expect_jobs(folder)
     farm.objects.create(key, bytes(packed))
     with farm.discarding_if_refused(folder):
         queued = farm.placement.submit_jobs(project, orders, idempotency)

@@ -88,6 +88,8 @@ def _hosts(fleet: Overview) -> Iterator[str]:
 
 def _services(store: Store, fleet: Overview, totals: Totals) -> Iterator[str]:
     yield from _family("scheduler_up", "Whether a scheduler is in charge.", [({}, int(fleet.has_scheduler))])
+    spared: list[Series] = [({}, store.stats.hosts_in_mass_silence())]
+    yield from _family("mass_silence_hosts", "Hosts that are not given up because so many are silent.", spared)
     replies = [({"code": f"{digit}xx"}, totals.get(("replies", "api", f"{digit}xx"), 0)) for digit in "2345"]
     yield from _family("api_requests_total", "Requests to the API, by the class of their status.", replies)
     memory = store.database.redis.info("memory")

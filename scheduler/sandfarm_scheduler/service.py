@@ -3,12 +3,11 @@
 import signal
 import threading
 import time
-from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import structlog
 from kombu.exceptions import KombuError
-from redis import RedisError
+from redis import OutOfMemoryError, RedisError
 
 from sandfarm_core.dispatch import Dispatcher
 from sandfarm_core.settings import Settings
@@ -16,67 +15,80 @@ from sandfarm_core.store import Store
 from sandfarm_core.store.database import LEASE_S
 from sandfarm_scheduler.demand import DemandPublisher
 from sandfarm_scheduler.draining import Draining
-from sandfarm_scheduler.upkeep import LEADER_LEASE_S, Upkeep
+from sandfarm_scheduler.silence import Watch
+from sandfarm_scheduler.upkeep import Upkeep
 
 log = structlog.get_logger()
 
 _ROUND_S = 0.25
+_SLOW_ROUND_S = 1.0
 
 
 def serve(settings: Settings) -> None:
-    store = Store(settings)
-    dispatcher = Dispatcher(settings)
-    upkeep = Upkeep(store, dispatcher)
-    chores = [
-        Draining(store, dispatcher, settings.queue_timeout_s).advance,
-        DemandPublisher(store, settings.cloudwatch_namespace).publish_if_due,
-        store.stats.sample_if_due,
-    ]
-    stopping = threading.Event()
+    """Run until SIGTERM or SIGINT, and then leave the lead to another scheduler."""
+    scheduler, stopping = _Scheduler(settings), threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stopping.set())
     log.info("scheduler started")
     while not stopping.is_set():
         try:
-            _run_while_connected(settings, store, upkeep, chores, stopping)
+            scheduler.run_while_connected(stopping)
         except (RedisError, KombuError) as error:
             log.warning("Redis is unreachable", error=str(error))
             stopping.wait(1)
     with suppress(RedisError):
-        upkeep.resign()
+        scheduler.upkeep.resign()
 
 
-def _run_while_connected(
-    settings: Settings, store: Store, upkeep: Upkeep, chores: Sequence[Callable[[], object]], stopping: threading.Event
-) -> None:
-    with store.database.redis.pubsub(ignore_subscribe_messages=True) as room:
-        room.subscribe(store.database.room_channel)
-        watching_since = last_round = chores_due_at = time.monotonic()
-        while not stopping.is_set():
-            is_leader = upkeep.lead()
-            now = time.monotonic()
-            # A host is blamed only for silence during which Redis could have heard it.
-            if now - last_round > LEADER_LEASE_S:
-                watching_since = now
-            last_round = now
-            is_behind = False
-            if is_leader:
-                is_behind |= upkeep.expire_overdue()
-                is_behind |= upkeep.fail_late_tasks()
-                if now - watching_since > LEASE_S:
-                    is_behind |= upkeep.retry_lost_tasks()
-                is_behind |= upkeep.rest_idle()
-                is_behind |= upkeep.admit_queued()
-                is_behind |= upkeep.redispatch_stalled()
-                is_behind |= upkeep.forget_ended(settings.retention_s)
-                if now >= chores_due_at:  # A busy queue makes many rounds a second.
-                    chores_due_at = now + _ROUND_S
-                    for chore in chores:
-                        chore()
-                if now - watching_since > settings.host_timeout_s:
-                    upkeep.remove_silent_hosts(settings.host_timeout_s)
-            wait_s = 0 if is_behind else _ROUND_S
-            for _ in range(1000):  # One round answers all the announcements that have piled up.
-                if not room.get_message(timeout=wait_s):
-                    break
-                wait_s = 0
+class _Scheduler:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._store = store = Store(settings)
+        dispatcher = Dispatcher(settings)
+        self.upkeep = Upkeep(store, dispatcher)
+        self._draining = Draining(store, dispatcher, settings.queue_timeout_s)
+        self._demand = DemandPublisher(store, settings.cloudwatch_namespace)
+        self._watch = Watch()
+
+    def run_while_connected(self, stopping: threading.Event) -> None:
+        """A busy queue makes many rounds a second. Only admission is part of them all."""
+        self._watch.break_off()
+        intervals_s = {self._keep_time: _ROUND_S, self._recover_and_tidy: _SLOW_ROUND_S}
+        due_at = dict.fromkeys(intervals_s, 0.0)
+        with self._store.database.redis.pubsub(ignore_subscribe_messages=True) as room:
+            room.subscribe(self._store.database.room_channel)
+            while not stopping.is_set():
+                is_behind = False
+                if self.upkeep.lead():
+                    for duties, interval_s in intervals_s.items():
+                        if (began_at := time.monotonic()) >= due_at[duties]:
+                            has_more = duties()
+                            due_at[duties] = began_at + (0 if has_more else interval_s)
+                            is_behind |= has_more
+                    is_behind |= self.upkeep.admit_queued()
+                else:  # so that it can take over without waiting out the timeouts again
+                    self._watch.begin_round(self._store.database.now())
+                wait_s = 0 if is_behind else _ROUND_S
+                for _ in range(1000):  # One round answers all the announcements that have piled up.
+                    if not room.get_message(timeout=wait_s):
+                        break
+                    wait_s = 0
+
+    def _keep_time(self) -> bool:
+        """What users time to the second. Like every duty, it returns whether it left work undone."""
+        self._draining.advance()
+        return self.upkeep.expire_overdue() | self.upkeep.rest_idle() | self.upkeep.fail_late_tasks()
+
+    def _recover_and_tidy(self) -> bool:
+        upkeep, watch, timeout_s = self.upkeep, self._watch, self._settings.host_timeout_s
+        watch.begin_round(self._store.database.now())
+        # Hosts and tasks are blamed only for silence during which Redis could have heard them.
+        if watch.has_lasted(timeout_s):
+            upkeep.remove_silent_hosts(timeout_s, watch.now)
+        elif watch.has_lasted(LEASE_S):
+            upkeep.notice_mass_silence(timeout_s, watch.now)
+        is_behind = watch.has_lasted(LEASE_S) and upkeep.retry_lost_tasks(watch.now)
+        self._demand.publish_if_due()
+        with suppress(OutOfMemoryError):  # The duties below are the ones that free memory.
+            self._store.stats.sample_if_due()
+        return is_behind | upkeep.redispatch_stalled() | upkeep.forget_ended(self._settings.retention_s)

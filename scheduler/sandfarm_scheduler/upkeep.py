@@ -7,11 +7,14 @@ import structlog
 from sandfarm_core.dispatch import Dispatcher
 from sandfarm_core.records import Operation, Task, new_id
 from sandfarm_core.store import Store
+from sandfarm_core.store.uploads import Uploads
 from sandfarm_scheduler.placement import Placement
+from sandfarm_scheduler.silence import in_mass_silence, is_drained
 
 log = structlog.get_logger()
 
 LEADER_LEASE_S = 3
+_LONGEST_UPLOAD_S = 3600
 _STEPS_PER_ROUND = 200  # so that one duty cannot crowd out the others
 
 
@@ -24,6 +27,8 @@ class Upkeep:
         self._placement = Placement(store)
         self._actions = store.database.actions(__package__, "upkeep.lua")
         self._id = new_id("scheduler")
+        self._is_mass_silence = False
+        self._mass_silence_seen_at = 0
 
     def lead(self) -> bool:
         """Take or keep the lease that picks one scheduler among many."""
@@ -36,8 +41,9 @@ class Upkeep:
         """Someone is waiting for each sandbox, so those go before tasks."""
         return self._dispatch_each(self._placement.admit_next) or self._dispatch_each(self._placement.admit_next_task)
 
-    def retry_lost_tasks(self) -> bool:
-        return self._repeat("retry_next_lost_task")
+    def retry_lost_tasks(self, as_of: int | None = None) -> bool:
+        """During a mass silence they run again wherever they can, and the lost attempts are not held against them."""
+        return self._repeat("retry_next_lost_task", as_of=as_of, is_excused=self._is_mass_silence)
 
     def fail_late_tasks(self) -> bool:
         return self._repeat("fail_next_late_task")
@@ -53,13 +59,29 @@ class Upkeep:
 
     def forget_ended(self, retention_s: float) -> bool:
         actions = ("forget_next", "forget_next_problem_set")
-        return any(self._repeat(action, retention_ms=retention_s * 1000) for action in actions)
+        has_more = any(self._repeat(action, retention_ms=retention_s * 1000) for action in actions)
+        return Uploads(self._store.database).collect_abandoned(min(retention_s, _LONGEST_UPLOAD_S)) or has_more
 
-    def remove_silent_hosts(self, timeout_s: float) -> None:
-        for host_id in self._store.hosts.silent_for(timeout_s):
-            if self._store.hosts.remove(host_id, "its host stopped answering", if_silent_for_s=timeout_s):
-                log.warning("host lost", host=host_id)
-                self._dispatcher.discard_queues(host_id)
+    def notice_mass_silence(self, timeout_s: float, as_of: int) -> None:
+        silent = [host.id for host in in_mass_silence(self._store.hosts.all(), as_of, timeout_s)]
+        if silent:
+            self._mass_silence_seen_at = as_of
+            if not self._is_mass_silence:
+                log.error("many hosts are silent at once, so none is given up", hosts=silent)
+        if silent or self._is_mass_silence:
+            self._store.stats.report_mass_silence(len(silent))
+        self._is_mass_silence = bool(silent)
+
+    def remove_silent_hosts(self, timeout_s: float, as_of: int | None = None) -> None:
+        """Hosts return from a mass silence one by one, so the rest get the whole timeout from its end."""
+        as_of = as_of or self._store.database.now()
+        self.notice_mass_silence(timeout_s, as_of)
+        for host in self._store.hosts.all():
+            blamed_since = host.seen_at if is_drained(host) else max(host.seen_at, self._mass_silence_seen_at)
+            is_overdue = as_of - blamed_since > timeout_s * 1000
+            if is_overdue and self._store.hosts.remove(host.id, "its host stopped answering", timeout_s):
+                log.warning("host lost", host=host.id)
+                self._dispatcher.discard_queues(host.id)
 
     def _repeat(self, action: str, **arguments: object) -> bool:
         return all(self._actions.run(action, bool, **arguments) for _ in range(_STEPS_PER_ROUND))

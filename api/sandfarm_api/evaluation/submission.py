@@ -26,6 +26,7 @@ from sandfarm_core.records import (
 )
 from sandfarm_core.shapes import choose_shape
 from sandfarm_core.states import TaskKind
+from sandfarm_core.store.uploads import Uploads
 from sandfarm_scheduler.placement import Idempotency
 
 DEFAULT_MEMORY_MIB = 512
@@ -67,6 +68,7 @@ def submit_evaluation(
         samples = upload.take_rows("samples", take)
         default_template = BASE_TEMPLATE if languages <= {"python", "bash"} else POLYGLOT_TEMPLATE
         template = choose_template(farm, project, settings.get("template", default_template)).template
+        Uploads(farm.store.database).expect_evaluation(folder, evaluation_id)
         store(farm, f"{folder}/samples", file)
 
     size = _shard_size(farm, samples, effort * (16 if options.sandbox_per_sample else 1))

@@ -6,6 +6,7 @@ SCOPE is `fleet` or `project:P`.
     stats:SCOPE:window    hash  the creates that have succeeded since the last sample, by the bound of their duration
     stats:SCOPE:history   list  the latest samples, until an hour after the last
     stats:fleet:totals    hash  `FAMILY SUBJECT DETAIL` to a number that only rises
+    stats:mass-silence    string  how many hosts the scheduler spares because they are silent together, for seconds
     stats:changed         set   projects whose counts have changed since their last sample
 """
 
@@ -117,6 +118,12 @@ class Stats:
         for field, number in increases.items():
             writes.hincrby("sf:stats:fleet:totals", " ".join(field), number)
         writes.execute()
+
+    def report_mass_silence(self, hosts: int) -> None:
+        self._redis.set("sf:stats:mass-silence", hosts, ex=HOST_FRESH_S)
+
+    def hosts_in_mass_silence(self) -> int:
+        return int(self._redis.get("sf:stats:mass-silence") or 0)
 
     def sample_if_due(self) -> None:
         if time.monotonic() >= self._next_sample_at:
