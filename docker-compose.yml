@@ -40,6 +40,7 @@ services:
     # Several replicas need a range, such as API_PUBLISH=127.0.0.1:8700-8703.
     ports: ["${API_PUBLISH:-127.0.0.1:8700}:8700"]
     cap_drop: [ALL]
+    stop_grace_period: 30s
     healthcheck: {<<: *health, test: [CMD, healthcheck.py, api]}
 
   scheduler:

@@ -9,7 +9,7 @@ from flask import Response
 from sandfarm_api import inputs
 from sandfarm_api.farm import current_farm
 from sandfarm_core.errors import RequestError
-from sandfarm_core.states import EndReason, OperationKind, OperationState, SandboxState, TaskKind
+from sandfarm_core.states import EndReason, HostState, OperationKind, OperationState, SandboxState, TaskKind
 from sandfarm_core.store import Store
 from sandfarm_core.store.database import DURATION_BOUNDS_MS
 from sandfarm_core.store.stats import Overview, Totals
@@ -75,14 +75,20 @@ def _hosts(fleet: Overview) -> Iterator[str]:
         ("host_memory_bytes", "Memory on offer, after overcommit.", "memory_capacity_mib", _MIB),
         ("host_reserved_memory_bytes", "Memory that sandboxes and tasks hold.", "reserved_memory_mib", _MIB),
         ("host_warm_machines", "Machines in the warm pool.", "warm_machines", 1),
+        ("host_cold_starts", "Sandboxes that are starting without a warm machine.", "cold_starts", 1),
     ):
         yield from _family(name, description, [({"host": h.id}, getattr(h, attribute) * unit) for h in fleet.hosts])
+    for state, description in ((HostState.CORDONED, "keeps failing"), (HostState.LOW_DISK, "is low on disk")):
+        flags = [({"host": host.id}, int(host.state is state)) for host in fleet.hosts]
+        yield from _family(f"host_{state}", f"Whether it gets no work because it {description}.", flags)
+    free = [({"host": h.id}, h.disk_free_mib * _MIB) for h in fleet.hosts if h.disk_free_mib is not None]
+    yield from _family("host_disk_free_bytes", "Free space on the disk of its state folder.", free)
     ages = [({"host": host.id}, (fleet.read_at - host.seen_at) / 1000) for host in fleet.hosts]
     yield from _family("host_heartbeat_age_seconds", "Time since the last heartbeat.", ages)
     capacity = fleet.capacity
     assert capacity
     states = {"ready": capacity.hosts, "draining": capacity.draining_hosts, "silent": capacity.silent_hosts}
-    hosts = [({"state": state}, number) for state, number in states.items()]
+    hosts = [({"state": name}, number) for name, number in (states | {"barred": capacity.barred_hosts}).items()]
     yield from _family("hosts", "Hosts, by whether they can be given work.", hosts)
 
 

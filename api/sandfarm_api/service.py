@@ -27,7 +27,7 @@ def serve(settings: Settings) -> NoReturn:
         "--worker-class=sandfarm_api.server.Worker",
         "--worker-connections=10000",
         "--keep-alive=320",  # longer than a load balancer's idle time, so that it is the one to close
-        "--graceful-timeout=25",  # for requests in flight; Kubernetes allows 30 s by default
+        "--graceful-timeout=25",  # for requests in flight
         "--limit-request-line=8190",
         "--log-level=warning",
         "--no-control-socket",

@@ -9,6 +9,9 @@ tests:
       - {series: 'sandfarm_scheduler_up', values: 1x20}
       - {series: 'sandfarm_hosts{state="ready"}', values: 1x20}
       - {series: 'sandfarm_host_heartbeat_age_seconds{host="one"}', values: 1x20}
+      - {series: 'sandfarm_mass_silence_hosts', values: 0x19 3}
+      - {series: 'sandfarm_host_cordoned{host="one"}', values: 1x4 0x15}
+      - {series: 'sandfarm_host_low_disk{host="one"}', values: 0x18 1x1}
       - {series: 'sandfarm_sandboxes_ended_total{reason="deleted"}', values: 0+100x20}
       - {series: 'sandfarm_sandboxes_ended_total{reason="host_lost"}', values: 3x20}
       - {series: 'sandfarm_sandboxes{state="queued"}', values: 0x15 9x5}
@@ -32,6 +35,9 @@ tests:
       - {series: 'sandfarm_scheduler_up', values: 0x20}
       - {series: 'sandfarm_hosts{state="ready"}', values: 0x20}
       - {series: 'sandfarm_host_heartbeat_age_seconds{host="one"}', values: 30x20}
+      - {series: 'sandfarm_mass_silence_hosts', values: 3x20}
+      - {series: 'sandfarm_host_cordoned{host="one"}', values: 0x12 1x4 0x2}
+      - {series: 'sandfarm_host_low_disk{host="one"}', values: 1x20}
       - {series: 'sandfarm_sandboxes_ended_total{reason="deleted"}', values: 0+100x20}
       - {series: 'sandfarm_sandboxes_ended_total{reason="host_lost"}', values: 0x15 3x5}
       - {series: 'sandfarm_sandboxes{state="queued"}', values: 9x20}
@@ -49,6 +55,9 @@ tests:
           - {labels: '{alertname="SandfarmSchedulerDown"}', value: 1}
           - {labels: '{alertname="SandfarmNoHosts"}', value: 1}
           - {labels: '{alertname="SandfarmHostSilent"}', value: 1}
+          - {labels: '{alertname="SandfarmMassSilence"}', value: 1}
+          - {labels: '{alertname="SandfarmHostCordoned"}', value: 1}
+          - {labels: '{alertname="SandfarmHostLowOnDisk"}', value: 1}
           - {labels: '{alertname="SandfarmSandboxesLost"}', value: 1}
           - {labels: '{alertname="SandfarmQueueStuck"}', value: 1}
           - {labels: '{alertname="SandfarmCreatesSlow"}', value: 1}

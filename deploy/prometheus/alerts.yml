@@ -34,6 +34,29 @@ groups:
           summary: Host {{ $labels.host }} sends no heartbeats.
           runbook_url: docs/runbook.md#sandfarmhostsilent
 
+      - alert: SandfarmMassSilence
+        expr: max(sandfarm_mass_silence_hosts) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Half of the hosts or more are silent, and none is given up until an operator decides.
+          runbook_url: docs/runbook.md#sandfarmmasssilence
+
+      - alert: SandfarmHostCordoned
+        expr: max by (host) (max_over_time(sandfarm_host_cordoned[10m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Host {{ $labels.host }} keeps failing work that other hosts can do.
+          runbook_url: docs/runbook.md#sandfarmhostcordoned
+
+      - alert: SandfarmHostLowOnDisk
+        expr: max by (host) (sandfarm_host_low_disk) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Host {{ $labels.host }} gets no work because its disk is nearly full.
+          runbook_url: docs/runbook.md#sandfarmhostlowondisk
+
       - alert: SandfarmSandboxesLost
         expr: >-
           sum(max by (reason) (increase(sandfarm_sandboxes_ended_total{reason=~"host_lost|start_failed"}[10m]))) > 0

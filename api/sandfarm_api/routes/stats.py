@@ -32,6 +32,7 @@ class CapacitySchema(Schema):
     hosts = fields.Integer(metadata={"description": "Those that can be given work. The sizes are theirs."})
     silent_hosts = fields.Integer()
     draining_hosts = fields.Integer(metadata={"description": "Drained ones too."})
+    barred_hosts = fields.Integer(metadata={"description": "Cordoned, low on disk, or with a worker that is stopping."})
     cpus = fields.Integer()
     reserved_cpus = fields.Integer()
     memory_mib = fields.Integer()

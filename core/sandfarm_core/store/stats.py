@@ -36,6 +36,7 @@ class Capacity(Struct, frozen=True, kw_only=True):
     hosts: int
     silent_hosts: int
     draining_hosts: int  # or drained
+    barred_hosts: int  # cordoned, low on disk, or with a worker that is stopping
     cpus: int
     reserved_cpus: int
     memory_mib: int
@@ -70,10 +71,11 @@ class Overview(Struct, frozen=True, kw_only=True):
         if self.project is not None:
             return None
         fresh = [host for host in self.hosts if self.read_at - host.seen_at <= HOST_FRESH_S * 1000]
-        ready = [host for host in fresh if not host.is_draining]
+        ready = [host for host in fresh if host.takes_work]
         return Capacity(
             hosts=len(ready),
-            draining_hosts=len(fresh) - len(ready),
+            draining_hosts=sum(host.is_draining for host in fresh),
+            barred_hosts=sum(not (host.takes_work or host.is_draining) for host in fresh),
             silent_hosts=len(self.hosts) - len(fresh),
             cpus=sum(host.cpu_capacity for host in ready),
             reserved_cpus=sum(host.reserved_cpus for host in ready),

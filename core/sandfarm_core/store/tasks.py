@@ -47,7 +47,9 @@ class Tasks(Table[Task]):
         return {(task_id.decode(), int(epoch)) for task_id, epoch in placed.items()}
 
     def _write(self, action: str, task: Task, **arguments: object) -> bool:
-        return bool(self._actions.run(action, bool, id=task.id, epoch=task.epoch, started_at=task.started_at, **arguments))
+        return bool(
+            self._actions.run(action, bool, id=task.id, epoch=task.epoch, started_at=task.started_at, **arguments)
+        )
 
 
 class Evaluations(Table[Evaluation]):
