@@ -3,6 +3,7 @@ import builtins
 import pytest
 
 from sandfarm_cli import host_access
+from sandfarm_cli.embedded import doctor
 from sandfarm_core.errors import SetupError
 from sandfarm_workers import linux, preflight
 
@@ -39,3 +40,12 @@ def test_a_state_folder_in_which_the_jailer_cannot_work_is_refused(tmp_path):
         assert preflight.jail_check(tmp_path).problem == f"{tmp_path} is mounted with nodev"
     finally:
         linux.unmount(tmp_path)
+
+
+@pytest.mark.parametrize(("version", "problem"), [("6.0.16", "redis-server is version 6.0"), ("6.2.6", None)])
+def test_a_redis_that_is_too_old_is_named(tmp_path, monkeypatch, version, problem):
+    (tmp_path / "redis-server").write_text(f"#!/bin/sh\necho Redis server v={version} bits=64\n")
+    (tmp_path / "redis-server").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+
+    assert [check.problem for check in doctor.all_checks("container") if check.subject == "Redis"] == [problem]

@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -12,7 +13,7 @@ from sandfarm_core.errors import SetupError
 from sandfarm_core.settings import load_settings
 from sandfarm_workers import preflight
 from sandfarm_workers.preflight import Check
-from sandfarm_workers.programs import find_program, search_path
+from sandfarm_workers.programs import find_program, run, search_path
 
 _FREE_DISK_GIB = 3
 
@@ -52,7 +53,17 @@ def system_checks(backend: str) -> list[Check]:
 
 
 def all_checks(backend: str) -> list[Check]:
-    return [*system_checks(backend), preflight.package_check(missing_packages(backend))]
+    return [*system_checks(backend), preflight.package_check(missing_packages(backend)), *_redis_checks()]
+
+
+def _redis_checks() -> list[Check]:
+    """Ubuntu 22.04's Redis starts, but lacks commands that every create needs."""
+    version = find_program("redis-server") and re.search(r" v=(\d+)\.(\d+)", run("redis-server", "--version").decode())
+    if not version:
+        return []
+    is_old = (int(version[1]), int(version[2])) < (6, 2)
+    problem = f"redis-server is version {version[1]}.{version[2]}" if is_old else None
+    return [Check("Redis", problem, "put Redis 6.2 or later first on the PATH")]
 
 
 def examine(wanted: str, install: bool, as_json: bool) -> bool:
