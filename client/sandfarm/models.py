@@ -15,6 +15,7 @@ T = TypeVar("T")
 
 CommandLine = str | Sequence[str]
 IdleAction = Literal["pause", "suspend"]
+ExpiryAction = Literal["end", "pause", "suspend", "suspend_disk", "keep"]
 Stream = Literal["stdout", "stderr"]
 STREAMS: tuple[Stream, ...] = ("stdout", "stderr")
 
@@ -34,6 +35,7 @@ class SandboxOptions(TypedDict, total=False):
     from_disk: bool  # without that snapshot's memory
     idle_timeout: float | None  # seconds
     on_idle: IdleAction | None
+    on_expiry: ExpiryAction | None  # when its lifetime runs out
 
 
 class SandboxFilters(TypedDict, total=False):
@@ -82,6 +84,8 @@ class SandboxInfo:
     idle_timeout: float | None = None
     on_idle: str | None = None
     origin: str | None = None  # the snapshot or sandbox that it was made from
+    on_expiry: str = "end"
+    clock_stopped_at: datetime | None = None  # From then until it wakes, `expires_at` is the end of its retention.
 
 
 @dataclass(frozen=True)

@@ -158,6 +158,16 @@ def test_the_lifetime_stops_while_suspended_but_not_while_paused(client):
     eventually(lambda: suspended.refresh().end_reason == "expired")
 
 
+def test_a_sandbox_can_rest_when_its_lifetime_ends_and_a_pause_can_stop_the_clock(client, http):
+    expiring, paused = client.create(lifetime=0.001, on_expiry="suspend"), client.create(on_expiry="pause")
+    assert http.patch(f"/v1/sandboxes/{paused.id}", json={"on_expiry": "end"}).json()["on_expiry"] == "end"
+    http.post(f"/v1/sandboxes/{paused.id}/pause", json={"stops_clock": True})
+
+    for sandbox, state in ((expiring, "suspended"), (paused, "paused")):
+        eventually(lambda sandbox=sandbox: sandbox.refresh().clock_stopped_at)
+        assert (sandbox.state, (sandbox.info.expires_at - sandbox.info.clock_stopped_at).days) == (state, 30)
+
+
 def test_bad_requests_name_their_cause(client, mine):
     snapshot = mine.snapshot()
     larger = client.create(memory_mib=512)

@@ -71,7 +71,9 @@ def sandfarm(workspace, folder_store):
 def test_down_leaves_nothing_running_and_up_finds_the_records_again(sandfarm):
     assert "share this machine's kernel" in sandfarm.up().stderr
     variables = sandfarm("env", "--json").stdout
-    sandbox_id = sandfarm("sandbox", "create").stdout.strip()
+    through_e2b = [sys.executable, "-c", "from e2b import Sandbox; print(Sandbox.create().sandbox_id)"]
+    assert json.loads(variables)["E2B_API_URL"].startswith("http://127.0.0.1:")
+    sandbox_id = subprocess.check_output(through_e2b, env=sandfarm.env | json.loads(variables), text=True).strip()
     sandfarm("sandbox", "exec", sandbox_id, "--", "sleep 600 &")
     traces = " ".join(map(str, sandfarm.traces()))
     assert all(kind in traces for kind in ("redis-server", "gunicorn", "/sys/fs/cgroup/", "/sys/block/loop", "nsfs"))

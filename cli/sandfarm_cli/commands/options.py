@@ -19,6 +19,10 @@ Image = Annotated[str | None, typer.Option(help="An OCI image, in place of a tem
 Snapshot = Annotated[str | None, typer.Option(help="A snapshot's id or name, in place of a template.")]
 FromDisk = Annotated[bool, typer.Option("--from-disk", help="Start afresh from the saved disk, without the memory.")]
 OnIdle = Annotated[Literal["pause", "suspend"] | None, typer.Option(help="How to sleep; `pause` by default.")]
+OnExpiry = Annotated[
+    Literal["end", "pause", "suspend", "suspend_disk", "keep"] | None,
+    typer.Option(help="What happens when its lifetime runs out; `end` by default."),
+]
 Words = Annotated[
     list[str], typer.Argument(metavar="-- CMD...", help="A program and its arguments, or one quoted shell line.")
 ]

@@ -32,7 +32,7 @@ routes = Routes()
 
 MAX_TAGS = 32
 STATUSES = {
-    OperationState.QUEUED: "waiting",
+    OperationState.QUEUED: "building",  # E2B's `waiting` is for a build whose steps have yet to be sent.
     OperationState.RUNNING: "building",
     OperationState.SUCCEEDED: "ready",
     OperationState.FAILED: "error",

@@ -21,19 +21,26 @@ def transition(call: Call, sandbox_id: str, wish: Transition, idempotency: Idemp
 
 
 def started(call: Call, sandbox: Sandbox, queue_wait_s: float = QUEUE_WAIT_S) -> Sandbox:
-    """Return a new sandbox once it has started. One that queues for too long is deleted, as nobody would get its id."""
+    """Return a new sandbox once it has started. One that is held up is deleted, as nobody would get its id."""
     farm, project = call.farm, call.project
     if sandbox.started_at is None:
         operation = farm.await_end(farm.store.operations, project, sandbox.operation_id, queue_wait_s)
         if not operation.state.is_final:
-            if farm.store.sandboxes.get(project, sandbox.id).state is SandboxState.QUEUED:
-                cause = f"no host had room for it, or its template was not ready, within {QUEUE_WAIT_S} seconds"
+            if cause := _holdup(farm.store.sandboxes.get(project, sandbox.id), operation):
                 farm.stop_sandbox(project, sandbox.id, message=cause)
                 raise RequestError("unavailable", f"the sandbox was not started: {cause}", may_retry=False)
             operation = farm.await_end(farm.store.operations, project, operation.id, MAX_WAIT_S)
         if operation.state is not OperationState.SUCCEEDED:
             raise _failure(operation)
     return farm.store.sandboxes.get(project, sandbox.id)
+
+
+def _holdup(sandbox: Sandbox, operation: Operation) -> str | None:
+    if sandbox.state is SandboxState.QUEUED:
+        return f"no host had room for it within {QUEUE_WAIT_S} seconds"
+    if operation.phases[-1].name == "preparing":
+        return "its host is still preparing the template for its first use; try again shortly"
+    return None
 
 
 def _failure(operation: Operation) -> RequestError:
