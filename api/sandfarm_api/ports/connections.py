@@ -13,11 +13,16 @@ from werkzeug.datastructures import Headers
 _BLOCK_BYTES = 64 << 10
 # Closing a socket while the client still sends would reset it, and lose what the client has yet to read.
 _LINGER_S = 10
+_TCP_ESTABLISHED = b"\x01"
 
 
 def client_socket() -> socket.socket:
     client: socket.socket = request.environ["gunicorn.socket"]
     return client
+
+
+def is_connected(client: socket.socket) -> bool:
+    return client.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 1) == _TCP_ESTABLISHED
 
 
 def body_blocks(body: Any, length: int | None) -> Iterator[bytes]:

@@ -36,9 +36,13 @@ def _serve(farm: Farm, address: Address) -> Response:
     try:
         return proxy(farm, leave, secrets=credentials.secrets, own_host=address.host, is_public=bool(public))
     except RequestError as error:
-        if public and error.code not in _FIT_FOR_VISITORS:
-            raise RequestError(error.code, "the sandbox behind this port is not available") from None
-        raise
+        raise (for_visitors(error) if public else error) from None
+
+
+def for_visitors(error: RequestError) -> RequestError:
+    if error.code in _FIT_FOR_VISITORS:
+        return error
+    return RequestError(error.code, "the sandbox behind this port is not available")
 
 
 def _is_navigation() -> bool:

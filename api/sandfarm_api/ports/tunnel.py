@@ -12,12 +12,11 @@ from redis import RedisError
 
 from sandfarm_api.farm import Farm
 from sandfarm_api.guests import guest_link
+from sandfarm_api.ports.connections import is_connected
 from sandfarm_core.errors import RequestError
 from sandfarm_core.guest_link import End, GuestLink, Ok
 from sandfarm_core.records import Sandbox
 from sandfarm_guest.protocol import FILE, MAX_CHUNK_BYTES, Chunk, ProtocolError
-
-_TCP_ESTABLISHED = b"\x01"
 
 
 class _Stalled(Struct, tag="stalled"):
@@ -145,7 +144,7 @@ class Tunnel:
 
     def _review(self) -> None:
         """A client that has left closes no socket that we are reading."""
-        if self._client.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 1) != _TCP_ESTABLISHED:
+        if not is_connected(self._client):
             raise client_gone()
         self.on_heartbeat()
         self._review_at = time.monotonic() + self._farm.settings.heartbeat_s

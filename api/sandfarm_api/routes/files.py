@@ -95,7 +95,7 @@ def _given_mode(call: Call) -> int | None:
     return int(call.query["mode"], 8) if "mode" in call.query else None
 
 
-def _attachment(name: str) -> dict[str, str]:
+def attachment(name: str) -> dict[str, str]:
     return {"Content-Disposition": f"attachment; filename*=UTF-8''{quote(name, safe='', errors='surrogateescape')}"}
 
 
@@ -106,7 +106,7 @@ def read_file(call: Call, sandbox_id: str) -> Response:
     If reading fails midway the connection is cut, so a partial file never looks whole.
     """
     path = call.query["path"]
-    return streamed(_files(call, sandbox_id).read(path), BYTES, _attachment(os.path.basename(path)))
+    return streamed(_files(call, sandbox_id).read(path), BYTES, attachment(os.path.basename(path)))
 
 
 @routes.add("PUT", "/sandboxes/<sandbox_id>/files", query=WriteQuery(), body=BYTES, reply=EntrySchema())
@@ -162,7 +162,7 @@ def read_archive(call: Call, sandbox_id: str) -> Response:
     is the size of its files.
     """
     path = call.query["path"]
-    headers = _attachment(f"{os.path.basename(path.rstrip('/')) or 'root'}.tar")
+    headers = attachment(f"{os.path.basename(path.rstrip('/')) or 'root'}.tar")
     blocks = _files(call, sandbox_id).read_archive(
         path, lambda size: headers.update({"Sandfarm-File-Bytes": str(size)})
     )

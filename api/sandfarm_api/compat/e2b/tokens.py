@@ -17,7 +17,7 @@ from sandfarm_api.farm import Farm
 
 _KEY, _HOLDERS = "sf:e2b:v1:token-key", "sf:e2b:v1:holders"
 _REVIEWED_PER_ISSUE = 4  # so that about a quarter of the listed holders have ended
-_PAGE = 500
+_PAGE = 250
 
 
 class Tokens(NamedTuple):
