@@ -5,23 +5,20 @@ import os
 import time
 from collections.abc import Iterator
 from typing import Any
-from urllib.parse import quote
 
 from flask import Response, stream_with_context
 from marshmallow import Schema, fields, validate
 
 from sandfarm_api import inputs
-from sandfarm_api.endpoints import BYTES, EVENTS, Call, Routes, streamed
+from sandfarm_api.endpoints import BYTES, EVENTS, TAR, Call, Routes, attachment, event_stream, streamed
 from sandfarm_api.failures import describe
-from sandfarm_api.fields import Timestamp, count, matching, refuse_nul, seconds, user_name
+from sandfarm_api.fields import Timestamp, count, flag, matching, octal_mode, refuse_nul, seconds, user_name
 from sandfarm_api.guest_files import GuestFiles, WatchNotice
 from sandfarm_api.schemas import page_of
 from sandfarm_core.errors import RequestError
 from sandfarm_core.guest_link import Entry, FileChange
 
 routes = Routes()
-
-TAR = "application/x-tar"
 
 
 def _path() -> fields.String:
@@ -30,12 +27,7 @@ def _path() -> fields.String:
 
 
 def _mode(default: str) -> fields.String:
-    about = {"description": f"Octal permissions. By default {default}."}
-    return fields.String(validate=matching("[0-7]{3,4}", "octal, such as 755"), metadata=about)
-
-
-def _flag(description: str) -> fields.Boolean:
-    return fields.Boolean(load_default=False, metadata={"description": description})
+    return octal_mode(metadata={"description": f"Octal permissions. By default {default}."})
 
 
 class PathQuery(Schema):
@@ -54,12 +46,12 @@ class ListQuery(PathQuery):
 
 
 class StatQuery(PathQuery):
-    follow_symlinks = _flag("Describe what a link leads to, under its real path.")
+    follow_symlinks = flag("Describe what a link leads to, under its real path.")
 
 
 class DirectoryQuery(PathQuery):
     mode = _mode("755")
-    exist_ok = _flag("Succeed if the folder is there already.")
+    exist_ok = flag("Succeed if the folder is there already.")
 
 
 class MoveQuery(PathQuery):
@@ -67,11 +59,11 @@ class MoveQuery(PathQuery):
 
 
 class RemoveQuery(PathQuery):
-    recursive = _flag("Remove a folder with all that it holds.")
+    recursive = flag("Remove a folder with all that it holds.")
 
 
 class WatchQuery(PathQuery):
-    recursive = _flag("Watch the folders below it too.")
+    recursive = flag("Watch the folders below it too.")
     timeout = seconds("When the watch ends")
 
 
@@ -93,10 +85,6 @@ def _files(call: Call, sandbox_id: str) -> GuestFiles:
 
 def _given_mode(call: Call) -> int | None:
     return int(call.query["mode"], 8) if "mode" in call.query else None
-
-
-def attachment(name: str) -> dict[str, str]:
-    return {"Content-Disposition": f"attachment; filename*=UTF-8''{quote(name, safe='', errors='surrogateescape')}"}
 
 
 @routes.add("GET", "/sandboxes/<sandbox_id>/files", query=PathQuery(), reply=BYTES)
@@ -187,8 +175,7 @@ def watch_directory(call: Call, sandbox_id: str) -> Response:
     query = call.query
     events = _files(call, sandbox_id).watch(query["path"], recursive=query["recursive"], timeout_s=query.get("timeout"))
     next(events)  # While it gets ready, a failure can still be a status.
-    messages = stream_with_context(_watch_messages(call, events))
-    return Response(messages, mimetype=EVENTS, headers={"Cache-Control": "no-cache", "X-Accel-Buffering": "no"})
+    return event_stream(stream_with_context(_watch_messages(call, events)))
 
 
 def _watch_messages(call: Call, events: Iterator[FileChange | WatchNotice]) -> Iterator[str]:

@@ -15,10 +15,9 @@ from sandfarm_api.compat.e2b.envd.connect import bounded_list
 from sandfarm_api.compat.e2b.envd.paths import for_guest, name_and_path, path_field
 from sandfarm_api.compat.e2b.envd.signatures import SignedUrl
 from sandfarm_api.compat.e2b.envd.target import METADATA_NAMESPACE, Target
-from sandfarm_api.endpoints import BYTES
+from sandfarm_api.endpoints import BYTES, attachment
 from sandfarm_api.fields import matching, text
 from sandfarm_api.ports.connections import cut_connection
-from sandfarm_api.routes.files import attachment
 from sandfarm_core.errors import RequestError, invalid
 
 _METADATA_HEADER = "x-metadata-"
