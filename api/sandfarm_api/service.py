@@ -31,6 +31,7 @@ def serve(settings: Settings) -> NoReturn:
         "--limit-request-line=8190",
         "--log-level=warning",
         "--no-control-socket",
+        "--config=python:sandfarm_api.underscored_headers",
     ]
     # A fresh interpreter, because gevent must patch the standard library before anything else imports it.
     os.execv(sys.executable, [sys.executable, "-P", "-m", "gunicorn", *options, "sandfarm_api.app:create_app()"])
