@@ -52,19 +52,19 @@ def _load(deadline: float) -> None:
 
 
 def _await_answer(started: float, cleanup: ExitStack) -> None:
-    """A restore may silently drop a connection. To lose no time on that, others are opened until one is greeted."""
+    """A restore accepts its first connections and silently drops them, so others are opened until one is greeted."""
     received: dict[socket.socket, bytes] = {}
-    asked: set[socket.socket] = set()
-    dial_at = 0.0
+    asked, dial_at = None, 0.0
     while (now := time.perf_counter()) < started + _WITHIN_S:
-        if now >= dial_at:
-            dial_at = now + (now - started) / 4
-            if not asked & received.keys():
-                peer = cleanup.enter_context(socket.socket(socket.AF_UNIX))
-                peer.connect("vsock.sock")
-                peer.sendall(b"CONNECT %d\n" % protocol.VSOCK_PORT)
-                received[peer] = b""
-        for peer in select.select(list(received), [], [], dial_at - now)[0]:
+        may_dial = asked not in received and all(received.values())  # More would only slow a guest that still wakes.
+        if may_dial and now >= dial_at:
+            peer = cleanup.enter_context(socket.socket(socket.AF_UNIX))
+            peer.connect("vsock.sock")
+            peer.sendall(b"CONNECT %d\n" % protocol.VSOCK_PORT)
+            dial_at = now + (now - started) / 4 if dial_at else now  # The second follows once the first is accepted.
+            received[peer] = b""
+            continue
+        for peer in select.select(list(received), [], [], dial_at - now if may_dial else 1)[0]:
             data = b""
             with suppress(ConnectionError):
                 data = peer.recv(4096)
@@ -73,9 +73,8 @@ def _await_answer(started: float, cleanup: ExitStack) -> None:
                 return
             if not data:
                 del received[peer]
-                dial_at = 0
-            elif b'"hello"' in received[peer] and not asked & received.keys():
-                asked.add(peer)
+            elif b'"hello"' in received[peer] and asked not in received:
+                asked = peer
                 peer.sendall(protocol.encode({"type": "resume", "time": time.time(), "entropy": os.urandom(64).hex()}))
     raise TimeoutError("the agent did not answer")
 
