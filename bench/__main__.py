@@ -14,6 +14,7 @@ from bench import (
     create,
     egress,
     evaluation,
+    faults,
     jobs,
     memory,
     microvm,
@@ -49,6 +50,7 @@ OTHERS: dict[str, Benchmark] = {
     "jobs": jobs.run,
     "egress": egress.run,
     "polling": polling.run,
+    "faults": faults.run,
 }
 BENCHMARKS = ROWS | OTHERS
 _NEED_PROBLEMS = {"evaluation", "evaluation-size", "rewards"}

@@ -74,15 +74,10 @@ def system_recipe(mirror: str) -> Recipe:
     def build(result: Path, scratch: Path) -> None:
         root, source = scratch / "root", scratch / "kernel"
         debian.bootstrap(root, _PACKAGES, mirror, configure=True)
-        libraries = f"/usr/local/lib/{debian.PYTHON}/dist-packages"
-        platforms = ["manylinux2014_x86_64", *(f"manylinux_2_{minor}_x86_64" for minor in range(17, 37))]
+        debian.install_wheels(root, *dependencies)
         run(
-            *(sys.executable, "-m", "pip", "install", "--quiet", "--no-compile", "--only-binary=:all:"),
-            *(f"--target={root}{libraries}", f"--python-version={debian.PYTHON.removeprefix('python')}"),
-            *(f"--platform={name}" for name in platforms),
-            *dependencies,
+            "chroot", root, "python3", "-m", "compileall", "-qq", "--invalidation-mode=unchecked-hash", debian.LIBRARIES
         )
-        run("chroot", root, "python3", "-m", "compileall", "-qq", "--invalidation-mode=unchecked-hash", libraries)
         debian.make_image(root, result / debian.IMAGE)
         debian.bootstrap(source, kernel.KERNEL_PACKAGES, mirror, configure=False)
         shutil.copy(kernel.boot_image(source), result / BOOT_IMAGE)
