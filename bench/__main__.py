@@ -81,6 +81,12 @@ def parse_options() -> argparse.Namespace:
         parser.error(f"{min(rows)!r} is a row, and rows are written only together, by a run without names")
     if _NEED_PROBLEMS & set(options.names or ROWS) and not options.problems.exists():
         parser.error(f"{options.problems} is missing: get it from github.com/openai/human-eval, and pass --data")
+    options.write |= not options.names
+    for section in (options.names or [page.HEADLINE]) if options.write else []:
+        try:
+            page.around_section(page.PAGE, section)  # now, and not after minutes of measuring
+        except ValueError as error:
+            parser.error(str(error))
     if os.geteuid():
         parser.error("a farm needs root; scripts/bench asks for it")
     return options
