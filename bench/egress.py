@@ -12,14 +12,13 @@ import threading
 from contextlib import ExitStack, suppress
 from ipaddress import ip_address
 
-from sandfarm_core.egress.authority import generate_authority, public_part
-
 from bench.farm import running_farm
 from bench.figures import Figure, Result, Series, Unit
 from bench.meters import ProxyMemory
 from bench.namespaces import Namespace
 from bench.trials import InvalidTrial, Trial, take_turns
 from sandfarm import Sandbox
+from sandfarm_core.egress.authority import generate_authority, public_part
 from sandfarm_workers.network.proxy.certificates import Issuer
 
 SERVER, CLIENT = "203.0.113.10", "203.0.113.2"
