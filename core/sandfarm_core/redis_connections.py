@@ -65,6 +65,8 @@ class _MasterWatch:
             redis.Redis(connection_pool=redis.ConnectionPool(host=host, port=port, **options))
             for host, port in url.sentinels
         ]
+        self._responsive = self._sentinels  # A new connection does not wait for the others.
+        self._interval_s = _ASK_EVERY_S
         self._name = url.master_name
         self._connections: WeakSet[Any] = WeakSet()
         self._lock = threading.Lock()
@@ -74,7 +76,14 @@ class _MasterWatch:
 
     def direct(self, connection: Any) -> None:
         """Point a connection at the master. Until one has been named, this raises what the Sentinels say."""
-        connection.host, connection.port = self._master or self._ask_all()
+        try:
+            # The last answer will not do: an old master that restarts takes writes until the Sentinels demote it.
+            self._ask_each(self._responsive if self._master else self._sentinels)
+        except redis.RedisError:
+            if self._master is None:
+                raise
+        assert self._master
+        connection.host, connection.port = self._master
         with self._lock:
             self._connections.add(connection)
             if not self._is_watching:
@@ -83,30 +92,31 @@ class _MasterWatch:
 
     def _keep_watching(self) -> None:
         while True:
-            time.sleep(_ASK_EVERY_S)
+            time.sleep(self._interval_s)
             with suppress(redis.RedisError):  # Without Sentinels, the last master is still the best guess.
-                self._ask_all()
+                self._ask_each(self._sentinels)
             with self._lock:
                 astray = [each for each in self._connections if (each.host, each.port) != self._master]
             for connection in astray:
                 connection.interrupt()
 
-    def _ask_all(self) -> Address:
-        answers, errors = [], []
-        for sentinel in self._sentinels:
+    def _ask_each(self, sentinels: list[Any]) -> None:
+        answers, errors = {}, []
+        for sentinel in sentinels:
             try:
-                answers.append(self._ask(sentinel))
+                answers[sentinel] = self._ask(sentinel)
             except redis.RedisError as error:
                 errors.append(error)
+        self._responsive = list(answers)
         if not answers:
-            if all(isinstance(error, redis.AuthenticationError) for error in errors):
+            if errors and all(isinstance(error, redis.AuthenticationError) for error in errors):
                 raise errors[0]
-            raise redis.ConnectionError(f"no Sentinel names a master for {self._name!r}: {errors[0]}")
-        master = max(answers).master  # A Sentinel that is cut off with the old master still names that.
+            causes = "; ".join(map(str, errors))
+            raise redis.ConnectionError(f"no Sentinel names a master for {self._name!r}: {causes}")
+        master = max(answers.values()).master  # A Sentinel that is cut off with the old master still names that.
         if self._master not in (None, master):
             log.warning("Redis has a new master", address="{}:{}".format(*master))
         self._master = master
-        return master
 
     def _ask(self, sentinel: Any) -> _Answer:
         # During a failover, the state's own address is still the old one.

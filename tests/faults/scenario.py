@@ -16,13 +16,13 @@ from tests.faults.load import Load
 from tests.support.fleet import leftovers_by_kind
 from tests.support.processes import eventually
 
-HOST_TIMEOUT_S = 25
+HOST_TIMEOUT_S = 20
 SHORT = ["kill_apis", "kill_schedulers", "kill_worker", "stop_redis", "stop_s3", "freeze_worker"]
 LONG = [*SHORT, "freeze_redis", "lose_worker", "fail_over"]
 
 
 class Scenario:
-    def __init__(self, cluster, s3, bucket, seed, pause_s=1.0):
+    def __init__(self, cluster, s3, bucket, seed, pause_s=0.5):
         self._cluster, self._s3, self._bucket = cluster, s3, bucket
         self._redis, self._chance = cluster.store.database.redis, random.Random(seed)
         self.load = Load(cluster, seed, pause_s)

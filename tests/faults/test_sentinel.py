@@ -53,7 +53,7 @@ def test_a_bad_url_is_refused_without_its_password(rest):
     assert "hunter2" not in str(refused.value)
 
 
-def test_connections_leave_a_master_that_has_hung(tmp_path, certificate):
+def test_connections_leave_a_master_that_has_hung(tmp_path, certificate, monkeypatch):
     with SentinelGroup(tmp_path, certificate, down_after_s=600) as group, ThreadPoolExecutor() as threads:
         settings, old, new = Settings(redis_url=group.url), group.master, group.replica
         database = Database(settings, timeout_s=600)  # so that no timeout can come to the rescue
@@ -62,6 +62,10 @@ def test_connections_leave_a_master_that_has_hung(tmp_path, certificate):
         assert subscription.get_message(timeout=60)["type"] == "subscribe"
         waits = [threads.submit(subscription.get_message, timeout=600), threads.submit(database.redis.brpop, "work")]
         eventually(lambda: old.client.info("clients")["blocked_clients"])
+        with monkeypatch.context() as patch:
+            patch.setattr("sandfarm_core.redis_connections._ASK_EVERY_S", 600)
+            unwatched = Database(Settings(redis_url=f"{group.url}&client_name=unwatched")).redis
+            unwatched.ping()
         group.sentinels[0].kill()
 
         with old.frozen():
@@ -69,8 +73,10 @@ def test_connections_leave_a_master_that_has_hung(tmp_path, certificate):
             assert all(isinstance(wait.exception(120), redis.ConnectionError) for wait in waits)
             database.redis.set("written", 1)
             celery_app(settings).send_task("any", queue="queue")
+            unwatched.connection_pool.disconnect()
+            unwatched.set("reconnected", 1)  # A new connection asks for itself.
 
-        assert new.client.exists("written", "queue") == 2
+        assert new.client.exists("written", "queue", "reconnected") == 3
         assert redis_addresses(group.url) == {("127.0.0.1", each.port) for each in (*group.servers, *group.sentinels)}
         only_living = group.url.replace(f"127.0.0.1:{group.sentinels[0].port},", "")
         with pytest.raises(redis.ConnectionError, match="CERTIFICATE_VERIFY_FAILED"):
