@@ -74,8 +74,10 @@ def test_a_rolling_upgrade_to_another_agent_keeps_sandboxes_and_snapshots_usable
     def has_new_agent(sandbox):
         return sandbox.run(f"ls {TOOLS}/lib/*/sandfarm_guest/upgraded.py").exit_code == 0
 
-    with Cluster(workspace("upgrade"), host_timeout_s=300, **own_s3.new_bucket("up", copy_of=folder_store)) as cluster:
-        scenario, client = Scenario(cluster.start(), own_s3, "up", seed=1), cluster.client
+    with Cluster(
+        workspace("upgrade"), host_timeout_s=300, **own_s3.new_bucket("upgrade", copy_of=folder_store)
+    ) as cluster:
+        scenario, client = Scenario(cluster.start(), own_s3, "upgrade", seed=1), cluster.client
         sleeper = client.create(lifetime=3600)
         sleeper.files.write("note", "early")
         snapshot = sleeper.snapshot()
