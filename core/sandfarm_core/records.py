@@ -94,6 +94,7 @@ class Sandbox(Struct, frozen=True, kw_only=True):
     origin: str | None = None  # the snapshot or the sandbox that it was made from
     pending: OperationKind | None = None  # the kind of its latest operation, while that is open
     is_uploading: bool = False  # That operation no longer needs it to stand still.
+    is_moving: bool = False  # A drain suspended it, and it has not run since.
     resets: int = 0  # rises when connections to its agent die, which they may do without being closed
     saved: SavedState | None = None  # from its suspension until it runs again
     source: SavedState | None = None  # what the open operation restores

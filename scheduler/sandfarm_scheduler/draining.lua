@@ -35,7 +35,8 @@ end
 function actions.wake_next(request)
   for id in function() return redis.call('SPOP', key('moving')) or nil end do
     local sandbox = load('sandbox', id)
-    local operation = sandbox and sandbox.state == 'suspended' and begin[request.kind](sandbox, request)
+    local operation = sandbox and sandbox.state == 'suspended' and sandbox.is_moving ~= false
+      and begin[request.kind](sandbox, request)
     if operation then
       return operation
     end

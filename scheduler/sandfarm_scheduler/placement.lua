@@ -11,7 +11,8 @@ local function demand_of(record)
   return source and source.isolation .. (source.memory and source.host_kind or '') or record.isolation == 'microvm'
 end
 
-local function place(sandbox, operation, host, is_warm)
+-- The caller saves both records.
+local function reserve(sandbox, operation, host, is_warm)
   if not is_warm and (host.max_cold_starts or 0) > 0 then
     sandbox.starts_cold, host.cold_starts = true, (host.cold_starts or 0) + 1
     redis.call('ZADD', key('host', host.id, 'cold-starts'), now, sandbox.id)
@@ -22,11 +23,15 @@ local function place(sandbox, operation, host, is_warm)
   redis.call('SADD', key('host', host.id, 'sandboxes'), sandbox.id)
   redis.call('ZADD', key('deadlines'), now + START_TIMEOUT_MS, sandbox.id)
   sandbox.host, sandbox.isolation, sandbox.epoch = host.id, host.isolation, sandbox.epoch + 1
-  move('sandbox', sandbox, 'starting')
   operation.host = host.id
   enter_phase(operation, 'dispatched')
-  save('operation', operation)
   expect_progress(operation.id)
+end
+
+local function place(sandbox, operation, host, is_warm)
+  reserve(sandbox, operation, host, is_warm)
+  move('sandbox', sandbox, 'starting')
+  save('operation', operation)
 end
 
 -- Returns what an earlier request with this Idempotency-Key made, or a refusal.
@@ -53,14 +58,19 @@ local function recall_change(project, request)
   return conflict or (operation and change(load('sandbox', operation.sandbox_id), operation))
 end
 
-local function seek_room(sandbox, operation)
+local function host_unless_others_wait(sandbox)
   if redis.call('EXISTS', key('queued-projects')) == 0 then
-    local host, is_warm = host_for_sandbox(sandbox)
-    if host then
-      return place(sandbox, operation, host, is_warm)
-    end
+    return host_for_sandbox(sandbox)
   end
-  join_queue(sandbox)
+end
+
+local function seek_room(sandbox, operation)
+  local host, is_warm = host_unless_others_wait(sandbox)
+  if host then
+    place(sandbox, operation, host, is_warm)
+  else
+    join_queue(sandbox)
+  end
 end
 
 local function as_source(saved, disk_only)
@@ -77,11 +87,20 @@ local function ready_snapshot(project, id_or_name)
   return snapshot, refusal
 end
 
-local function add_sandbox(sandbox, operation_id, env, fields)
-  sandbox.state, sandbox.epoch = 'queued', 0
-  local operation = begin_operation(sandbox, operation_id, 'sandbox.create', fields)
+-- One that has a host at once is logged as queued like any other, but is stored and counted only as starting.
+local function add_sandbox(sandbox, operation_id, env, fields, host, is_warm)
+  sandbox.state, sandbox.epoch, sandbox.version, sandbox.created_at = 'queued', 0, VERSION, now
+  local operation = draft_operation(sandbox, operation_id, 'sandbox.create', fields)
+  if host then
+    publish('sandbox', sandbox)
+    reserve(sandbox, operation, host, is_warm)
+    sandbox.state = 'starting'
+  end
+  insert('operation', operation)
   insert('sandbox', sandbox)
-  redis.call('SET', key('sandbox-env', sandbox.id), env)
+  if env ~= '{}' then
+    redis.call('SET', key('sandbox-env', sandbox.id), env)
+  end
   return operation
 end
 
@@ -101,19 +120,27 @@ function actions.submit(request)
     local snapshot, refusal = ready_snapshot(sandbox.project, sandbox.origin)
     answer, sandbox.source = refusal, snapshot and as_source(snapshot.saved, request.disk_only)
   end
-  answer = answer or refuse_if_no_host_fits(sandbox) or refuse_more_sandboxes(sandbox.project, sandbox.shape, 1)
   if answer then
     return answer
   end
+  local over_quota, host, is_warm = refuse_more_sandboxes(sandbox.project, sandbox.shape, 1)
+  if not over_quota and not request.awaits then
+    host, is_warm = host_unless_others_wait(sandbox)
+  end
+  local refusal = not host and refuse_if_no_host_fits(sandbox) or over_quota
+  if refusal then
+    return refusal
+  end
 
   local fields = {memory = sandbox.source and hold_saved(sandbox.source).memory}
-  local operation = add_sandbox(sandbox, request.operation_id, request.env, fields)
+  local operation = add_sandbox(sandbox, request.operation_id, request.env, fields, host, is_warm)
   remember(sandbox.project, request, operation.id)
   if request.awaits then
     wait_for(sandbox, request.awaits)
     return change(sandbox)
+  elseif not host then
+    join_queue(sandbox)
   end
-  seek_room(sandbox, operation)
   return change(sandbox, operation)
 end
 

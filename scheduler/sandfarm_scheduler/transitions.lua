@@ -6,6 +6,7 @@ local begin = {}
 local function already_done(sandbox, request)
   local operation = begin_operation(sandbox, request.operation_id, request.kind)
   operation.memory = sandbox.saved and sandbox.saved.memory
+  sandbox.is_moving = sandbox.is_moving and false  -- Its user now wants it as it is.
   clear_pending(sandbox)
   save('sandbox', sandbox)
   finish_operation(operation, 'succeeded')

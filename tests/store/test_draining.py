@@ -138,3 +138,18 @@ def test_a_drain_does_not_strand_a_sandbox_whose_project_is_over_its_quota(world
             world.complete(world.claim(sandbox))
 
     assert [(world.now(each).state, world.now(each).host) for each in sandboxes] == [("running", "new")] * 2
+
+
+def test_a_sandbox_that_its_user_suspends_during_a_move_is_not_woken(world):
+    world.heartbeat("old")
+    (sandbox,) = running(world, 1)
+    world.store.hosts.set_draining("old", True)
+    world.heartbeat("new")
+    advance(world)
+    world.complete(world.claim(sandbox))
+    assert world.now(sandbox).is_moving
+
+    world.begin(sandbox, OperationKind.SUSPEND_SANDBOX)
+    advance(world)
+
+    assert (world.now(sandbox).state, world.now(sandbox).is_moving) == ("suspended", False)

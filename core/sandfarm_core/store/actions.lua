@@ -118,7 +118,7 @@ function actions.mark_running(request)
   end
   if sandbox.state == 'starting' or sandbox.clock_stopped_at then
     set_expiry(sandbox, sandbox.remaining_s or sandbox.lifetime_s)
-    sandbox.remaining_s, sandbox.clock_stopped_at = nil, nil
+    sandbox.remaining_s, sandbox.clock_stopped_at, sandbox.is_moving = nil, nil, nil
   end
   redis.call('DEL', key('sandbox-env', sandbox.id))
   clear_pending(sandbox)
@@ -162,7 +162,7 @@ function actions.mark_saved(request)
   end
   if operation.kind == 'sandbox.suspend' then
     if operation.is_move and sandbox.state == 'running' then  -- A move does not lengthen its life.
-      sandbox.remaining_s = math.max(1, (sandbox.expires_at - now) / 1000)
+      sandbox.is_moving, sandbox.remaining_s = true, math.max(1, (sandbox.expires_at - now) / 1000)
       redis.call('SADD', key('moving'), sandbox.id)
     end
     sandbox.saved = hold_saved(request.saved)

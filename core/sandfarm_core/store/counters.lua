@@ -1,16 +1,17 @@
 -- Counts records by state, in the step that changes them. `stats.py` lists the keys.
+-- Steps are strings, which Redis need not format.
 
 local FLEET = key('stats', 'fleet')
 
-local function add_duration(hash, prefix, took_ms)
-  local bound = 'inf'
-  for candidate in string.gmatch(DURATION_BOUNDS_MS, '%d+') do
-    if took_ms <= tonumber(candidate) then
-      bound = candidate
-      break
+local marked_as_changed = {}
+
+local function bound_of(took_ms)
+  for bound in string.gmatch(DURATION_BOUNDS_MS, '%d+') do
+    if took_ms <= tonumber(bound) then
+      return bound
     end
   end
-  redis.call('HINCRBY', hash, prefix .. bound, 1)
+  return 'inf'
 end
 
 -- A record remembers the state under which it is counted, so one that is older than the counters is never subtracted.
@@ -18,24 +19,27 @@ function count_state(kind, record)
   local project = key('stats', 'project', record.project)
   local name = (kind == 'task' and record.kind or kind) .. ' '
   local took_ms = kind == 'operation' and record.state == 'succeeded' and math.max(0, now - record.created_at)
+  local bound = took_ms and bound_of(took_ms)
   for _, scope in ipairs({FLEET, project}) do
     if record.counted then
-      redis.call('HINCRBY', scope .. ':counts', name .. record.counted, -1)
+      redis.call('HINCRBY', scope .. ':counts', name .. record.counted, '-1')
     end
-    redis.call('HINCRBY', scope .. ':counts', name .. record.state, 1)
+    redis.call('HINCRBY', scope .. ':counts', name .. record.state, '1')
     if took_ms and record.kind == 'sandbox.create' then
-      add_duration(scope .. ':window', '', took_ms)
+      redis.call('HINCRBY', scope .. ':window', bound, '1')
     end
   end
   record.counted = record.state
-  redis.call('SADD', key('stats', 'changed'), record.project)
+  if not marked_as_changed[record.project] then
+    marked_as_changed[record.project] = redis.call('SADD', key('stats', 'changed'), record.project)
+  end
   if took_ms then
-    add_duration(FLEET .. ':totals', 'took ' .. record.kind .. ' ', took_ms)
+    redis.call('HINCRBY', FLEET .. ':totals', 'took ' .. record.kind .. ' ' .. bound, '1')
     redis.call('HINCRBY', FLEET .. ':totals', 'sum ' .. record.kind .. ' ms', took_ms)
   end
   if kind == 'operation' and record.ended_at then
-    redis.call('HINCRBY', FLEET .. ':totals', 'outcome ' .. record.kind .. ' ' .. record.state, 1)
+    redis.call('HINCRBY', FLEET .. ':totals', 'outcome ' .. record.kind .. ' ' .. record.state, '1')
   elseif kind == 'sandbox' and record.state == 'ended' then
-    redis.call('HINCRBY', FLEET .. ':totals', 'end sandbox ' .. record.end_reason, 1)
+    redis.call('HINCRBY', FLEET .. ':totals', 'end sandbox ' .. record.end_reason, '1')
   end
 end

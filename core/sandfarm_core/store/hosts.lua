@@ -71,17 +71,14 @@ local function rank(index, id, score)
   end
 end
 
-local function rank_host(id, host_load, memory_mib, task_memory_mib)
-  rank('sf:hosts-by-load', id, memory_mib > 0 and host_load)
-  rank('sf:hosts-by-room', id, memory_mib > 0 and memory_mib)
-  rank('sf:hosts-by-task-room', id, task_memory_mib > 0 and task_memory_mib)
-end
-
 local function save_host(host)
+  local memory_mib = is_open(host) and takes_cold_start(host) and free_memory_of(host) or 0
+  local task_memory_mib = is_open(host) and task_memory_of(host) or 0
+  rank('sf:hosts-by-load', host.id, memory_mib > 0 and load_of(host))
+  rank('sf:hosts-by-room', host.id, memory_mib > 0 and memory_mib)
+  rank('sf:hosts-by-task-room', host.id, task_memory_mib > 0 and task_memory_mib)
   hosts_read[host.id] = host
   redis.call('HSET', 'sf:hosts', host.id, cjson.encode(host))
-  local memory_mib = is_open(host) and takes_cold_start(host) and free_memory_of(host) or 0
-  rank_host(host.id, load_of(host), memory_mib, is_open(host) and task_memory_of(host) or 0)
 end
 
 -- Lists a host under the blueprints and releases that it has, and under no others.
@@ -114,13 +111,14 @@ end
 
 local function forget_host(id)
   hosts_read[id] = false
-  rank_host(id, 0, 0, 0)
   restock(id, {}, {})
   for _, hash in ipairs({'sf:hosts', 'sf:host-stock', 'sf:host-successes'}) do
     redis.call('HDEL', hash, id)
   end
   redis.call('SREM', 'sf:draining', id)
-  redis.call('ZREM', 'sf:cordoned', id)
+  for _, index in ipairs({'sf:hosts-by-load', 'sf:hosts-by-room', 'sf:hosts-by-task-room', 'sf:cordoned'}) do
+    redis.call('ZREM', index, id)
+  end
 end
 
 local function note_failure(record, cause)

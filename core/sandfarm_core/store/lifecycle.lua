@@ -27,12 +27,17 @@ local function enter_phase(operation, name)
   table.insert(operation.phases, {name = name, started_at = now})
 end
 
-local function begin_operation(sandbox, id, kind, fields)
+local function draft_operation(sandbox, id, kind, fields)
   local operation = fields or {}
   operation.id, operation.project, operation.kind, operation.state = id, sandbox.project, kind, 'queued'
   operation.sandbox_id, operation.host, operation.attempt = sandbox.id, sandbox.host, 0
   operation.phases = {{name = 'queued', started_at = now}}
   sandbox.operation_id, sandbox.pending = id, kind
+  return operation
+end
+
+local function begin_operation(sandbox, id, kind, fields)
+  local operation = draft_operation(sandbox, id, kind, fields)
   insert('operation', operation)
   return operation
 end
@@ -259,8 +264,11 @@ local function stop_sandbox(sandbox, operation_id, reason, message)
   if sandbox.state == 'stopping' then
     return change(sandbox)
   end
+  local is_at_rest = sandbox.state == 'running' and not sandbox.pending
   doom(sandbox, reason, message)
-  settle_operation(sandbox)
+  if not is_at_rest then
+    settle_operation(sandbox)
+  end
   if sandbox.state == 'ended' then
     local latest = load('operation', sandbox.operation_id)
     if latest and latest.kind == 'sandbox.delete' then
@@ -277,6 +285,7 @@ local function stop_sandbox(sandbox, operation_id, reason, message)
   else
     expect_progress(operation.id)
     move('sandbox', sandbox, 'stopping')
+    return change(sandbox, operation)
   end
   return change(sandbox)
 end

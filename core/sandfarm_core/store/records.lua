@@ -1,14 +1,22 @@
 -- Reading and writing records. `__init__.py` lists the keys; `database.py` defines the constants.
 
-local EVENTS_KEPT = 10000
+local EVENTS_KEPT = '10000'
 
 local actions = {}
 local count_state  -- in counters.lua
 local clock = redis.call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 
-local function key(...)
-  return 'sf:' .. table.concat({...}, ':')
+-- An action calls this dozens of times, so the short cases make no table.
+local function key(first, second, third, ...)
+  if not second then
+    return 'sf:' .. first
+  elseif not third then
+    return 'sf:' .. first .. ':' .. second
+  elseif not ... then
+    return 'sf:' .. first .. ':' .. second .. ':' .. third
+  end
+  return table.concat({'sf', first, second, third, ...}, ':')
 end
 
 local function refuse(code, message, details)
@@ -28,22 +36,25 @@ local function load_owned(kind, request, noun)
   return nil, refuse('not_found', 'there is no ' .. (noun or kind) .. " '" .. request.id .. "'")
 end
 
+-- Logs a record as it now stands, and returns its text.
+local function publish(kind, record)
+  record.seq = redis.call('INCR', key('project', record.project, 'seq'))
+  local text = cjson.encode(record)
+  redis.call('XADD', key('project', record.project, 'events'), 'MAXLEN', '~', EVENTS_KEPT, record.seq .. '-0', kind, text)
+  redis.call('PUBLISH', CHANGES_CHANNEL, record.project .. ' ' .. record.id .. ' ' .. record.state)
+  return text
+end
+
 local function save(kind, record)
   if record.counted ~= record.state then
     count_state(kind, record)
   end
-  if record.evaluation_id then
-    return redis.call('SET', key(kind, record.id), cjson.encode(record))
-  end
-  record.seq = redis.call('INCR', key('project', record.project, 'seq'))
-  local text = cjson.encode(record)
+  local text = record.evaluation_id and cjson.encode(record) or publish(kind, record)
   redis.call('SET', key(kind, record.id), text)
-  redis.call('XADD', key('project', record.project, 'events'), 'MAXLEN', '~', EVENTS_KEPT, record.seq .. '-0', kind, text)
   if kind == 'operation' then
     redis.call('RPUSH', key('operation-log', record.id), text)
     redis.call('ZADD', key('project', record.project, kind, 'changed'), record.seq, record.id)
   end
-  redis.call('PUBLISH', CHANGES_CHANNEL, record.project .. ' ' .. record.id .. ' ' .. record.state)
 end
 
 local function insert(kind, record)
