@@ -66,5 +66,6 @@ def run(options: argparse.Namespace) -> Result:
             many, few = take_turns([fleet.seconds_per_sandbox for fleet in fleets], options.trials or _ROUNDS)
         measured = Series(f"Redis's CPU for a sandbox, {MANY} hosts, {name}", Unit.SECONDS, many)
         figures.append(Figure(measured, Series(f"{FEW} hosts", Unit.SECONDS, few)))
-        details.append("{:.0f} against {:.0f} when {}".format(*(statistics.median(f.commands) for f in fleets), name))
+        with_many, with_few = (statistics.median(fleet.commands) for fleet in fleets)
+        details.append(f"{with_many:.0f} against {with_few:.0f} when {name}")
     return Result(figures, f"Commands for a sandbox, with those that scripts run: {'; '.join(details)}.")
