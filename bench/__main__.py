@@ -10,6 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from bench import (
+    accepting,
     commands,
     create,
     egress,
@@ -19,6 +20,7 @@ from bench import (
     memory,
     microvm,
     page,
+    placement,
     polling,
     rewards,
     sustained,
@@ -37,6 +39,7 @@ ROWS: dict[str, Benchmark] = {
     "lab": microvm.run,
     "command": commands.in_running_sandbox,
     "sustained": sustained.run,
+    "accepting": accepting.run,
     "evaluation": evaluation.against_harness,
     "transfer": transfer.run,
     "memory": memory.run,
@@ -50,6 +53,7 @@ OTHERS: dict[str, Benchmark] = {
     "jobs": jobs.run,
     "egress": egress.run,
     "polling": polling.run,
+    "placement": placement.run,
     "faults": faults.run,
 }
 BENCHMARKS = ROWS | OTHERS

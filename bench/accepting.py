@@ -17,6 +17,7 @@ from sandfarm import Client
 from sandfarm_cli.embedded.supervisor import free_port
 from sandfarm_core.dispatch import BULK, queue_name
 from sandfarm_core.store import Store
+from sandfarm_core.store.database import HOST_FRESH_S
 
 _ROUNDS, _PER_ROUND, _CALLERS, _HOSTS = 10, 400, 8, 20
 
@@ -50,7 +51,11 @@ def run(options: argparse.Namespace) -> Result:
             hosts.heartbeat()
             redis.delete(*queues)
             cpu_s, started = _cpu_s(server), time.perf_counter()
-            list(callers.map(call, range(_PER_ROUND)))
+            beat_at = started
+            for _ in callers.map(call, range(_PER_ROUND)):
+                if time.perf_counter() - beat_at > HOST_FRESH_S / 3:  # on a very slow machine
+                    hosts.heartbeat()
+                    beat_at = time.perf_counter()
             took_s = time.perf_counter() - started
             cpu_ms[server.pid].append(1000 * (_cpu_s(server) - cpu_s) / _PER_ROUND)
             require_output(sum(map(redis.llen, queues)), _PER_ROUND)  # Each was placed, and its host was told.

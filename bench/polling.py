@@ -1,26 +1,18 @@
 """What a poll of `/v1/operations` costs with 500,000 operations stored, against 5,000."""
 
 import argparse
-import os
-import secrets
-import subprocess
-import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
 import httpx
 
-from bench.farm import SANDFARM
 from bench.figures import Figure, Result, Series, Target, Unit
+from bench.services import start_api, start_redis
 from bench.trials import take_turns
-from sandfarm_cli.embedded.supervisor import free_port
-from sandfarm_core.settings import Settings
 from sandfarm_core.store import Store
-from sandfarm_core.store.catalog import generate_api_key
-from sandfarm_core.tokens import generate_key_pair
 
 FEW, MANY = 5_000, 500_000
 TARGET_RATIO = 1.5
@@ -30,39 +22,11 @@ _PER_FILL = 1000
 Poll = Callable[[], httpx.Response]
 
 
-@contextmanager
-def _process(argv: list[str], env: dict[str, str] | None = None) -> Iterator[None]:
-    with subprocess.Popen(argv, env=env, stdout=subprocess.DEVNULL) as process:
-        try:
-            yield
-        finally:
-            process.terminate()
-
-
-def _start_api(stack: ExitStack) -> tuple[Store, httpx.Client]:
-    """A Redis and an API of their own, so that the small farm's Redis is small too."""
-    folder, password, port = stack.enter_context(tempfile.TemporaryDirectory()), secrets.token_hex(), free_port()
-    options = ["--bind", "127.0.0.1", "--port", str(port), "--requirepass", password, "--dir", folder, "--save", ""]
-    stack.enter_context(_process(["redis-server", *options, "--maxmemory", "3gb"]))
-    url, key, address = f"redis://:{password}@127.0.0.1:{port}", generate_api_key(), f"127.0.0.1:{free_port()}"
-    settings = {"REDIS_URL": url, "OPERATOR_KEY": key, "API_LISTEN": address, "OBJECT_STORE": folder}
-    settings |= {"SIGNING_KEY": generate_key_pair()[0], "API_PROCESSES": "1"}
-    env = {name: value for name, value in os.environ.items() if not name.startswith("SANDFARM_")}
-    env |= {f"SANDFARM_{name}": value for name, value in settings.items()}
-    stack.enter_context(_process([*SANDFARM, "serve", "api"], env))
-    http = httpx.Client(base_url=f"http://{address}", headers={"Authorization": f"Bearer {key}"}, trust_env=False)
-    stack.callback(http.close)
-    for _ in range(600):
-        try:
-            http.get("/readyz", timeout=60).raise_for_status()
-            return Store(Settings(redis_url=url)), http
-        except httpx.TransportError:
-            time.sleep(0.1)
-    raise TimeoutError("the API did not start")
-
-
 def _polls(stack: ExitStack, stored: int) -> dict[str, Poll]:
-    store, http = _start_api(stack)
+    settings = start_redis(stack)  # one of its own, so that the small farm's Redis is small too
+    store, api = Store(settings), start_api(stack, settings)
+    headers = {"Authorization": f"Bearer {api.key}"}
+    http = stack.enter_context(httpx.Client(base_url=api.url, headers=headers, trust_env=False))
     project, fill = http.get("/v1/stats").json()["project"], store.database.actions(__package__, "polling.lua")
     marks = []
     for first in range(0, stored, _PER_FILL):

@@ -1,11 +1,12 @@
 """Sends operations to workers through Celery. A message is only a hint: Redis's records are the truth."""
 
 import os
+import secrets
 from typing import Any
 
+import msgspec
 import structlog
 from celery import Celery
-from kombu.exceptions import KombuError
 from kombu.transport import redis as kombu_redis
 from redis import RedisError
 
@@ -13,6 +14,7 @@ from sandfarm_core.records import Operation, Task
 from sandfarm_core.redis_connections import pool_options
 from sandfarm_core.settings import Settings
 from sandfarm_core.states import OperationKind, TaskKind
+from sandfarm_core.store.database import Database
 
 log = structlog.get_logger()
 
@@ -51,8 +53,7 @@ def celery_app(settings: Settings) -> Celery:
         accept_content=["json"],
         task_serializer="json",
         task_ignore_result=True,
-        task_publish_retry=False,  # The scheduler repeats what was lost.
-        broker_pool_limit=16,
+        task_publish_retry=False,
         broker_connection_max_retries=None,
         broker_connection_retry_on_startup=True,
         broker_channel_error_retry=True,  # or a Redis that is out of memory would end the worker
@@ -64,9 +65,31 @@ def celery_app(settings: Settings) -> Celery:
     return app
 
 
+def task_message(name: str, record_id: str, queue: str) -> bytes:
+    """Version 2 of Celery's message protocol, in the envelope of kombu's Redis transport.
+
+    Making it with `send_task` took nearly a third of the API's time for a create.
+    """
+    task_id = secrets.token_hex(16)
+    return msgspec.json.encode(
+        {
+            "body": msgspec.json.encode([[record_id], {}, {}]),  # Bytes are written as base64.
+            "content-type": "application/json",
+            "content-encoding": "utf-8",
+            "headers": {"lang": "py", "task": name, "id": task_id, "ignore_result": True},
+            "properties": {
+                "body_encoding": "base64",
+                "correlation_id": task_id,
+                "delivery_tag": task_id,
+                "delivery_info": {"exchange": "", "routing_key": queue},
+            },
+        }
+    )
+
+
 class Dispatcher:
     def __init__(self, settings: Settings) -> None:
-        self._celery = celery_app(settings)
+        self._redis = Database(settings, max_connections=16).redis
 
     def send(self, operation: Operation | Task) -> None:
         """Tell an operation's or a task's host about it, if it has one and is not finished."""
@@ -74,11 +97,9 @@ class Dispatcher:
             return
         queue = queue_name(operation.host, LANE_BY_KIND[operation.kind])
         try:
-            self._celery.send_task(operation.kind.value, args=(operation.id,), queue=queue, ignore_result=True)
-        except (KombuError, RedisError, OSError) as error:
+            self._redis.lpush(queue, task_message(operation.kind.value, operation.id, queue))
+        except RedisError as error:
             log.warning("dispatch failed; the scheduler will repeat it", operation_id=operation.id, error=str(error))
 
     def discard_queues(self, host_id: str) -> None:
-        with self._celery.connection_for_write() as connection:
-            for lane in LANES:
-                connection.default_channel.queue_purge(queue_name(host_id, lane))
+        self._redis.delete(*(queue_name(host_id, lane) for lane in LANES))
