@@ -28,6 +28,6 @@ def options_of(sandbox: Sandbox) -> Options:
 
 
 def is_paused(sandbox: Sandbox) -> bool:
-    """E2B has one state for all from the start of a pause or a suspend to the end of the wake."""
+    """E2B has one state for all from the start of a pause or a suspend to the end of the wake. A move is no pause."""
     falls_asleep = sandbox.pending in (OperationKind.PAUSE_SANDBOX, OperationKind.SUSPEND_SANDBOX)
-    return falls_asleep or sandbox.is_asleep or sandbox.saved is not None
+    return not sandbox.is_moving and (falls_asleep or sandbox.is_asleep or sandbox.saved is not None)

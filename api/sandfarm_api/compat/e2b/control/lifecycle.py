@@ -42,7 +42,7 @@ class ForkSchema(Lenient):
 @routes.add("POST", "/sandboxes/<sandbox_id>/pause", status=204, body=MemorySchema())
 def pause_sandbox(call: Call, sandbox_id: str) -> None:
     sandbox = call.farm.live_sandbox(call.project, sandbox_id)
-    if sandbox.clock_stopped_at and sandbox.is_asleep and not sandbox.pending:
+    if is_paused(sandbox) and sandbox.clock_stopped_at and not sandbox.pending:
         raise RequestError("already_exists", f"sandbox {sandbox_id} is paused already")
     if not call.body["memory"]:
         wish = _SUSPEND_DISK
