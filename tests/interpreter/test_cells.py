@@ -35,7 +35,14 @@ def test_a_cell_may_close_its_output(notebook):
 
 @pytest.mark.parametrize(
     ("code", "name"),
-    [("1 / 0", "ZeroDivisionError"), ("def", "SyntaxError"), ("exit()", "SystemExit"), ("input()", "StdinNot")],
+    [
+        ("1 / 0", "ZeroDivisionError"),
+        ("def", "SyntaxError"),
+        ("exit()", "SystemExit"),
+        ("input()", "StdinNot"),
+        ("%nothing", "UsageError"),
+        ("raise OSError(chr(0xd800))", "OSError"),
+    ],
 )
 def test_an_error_is_a_result_and_keeps_the_variables(notebook, code, name):
     notebook.run_code("kept = 1")
@@ -159,6 +166,7 @@ def test_bad_requests_name_their_cause(notebook, box):
         "env_vars: 'A=B'": lambda: notebook.run_code("1", env={"A=B": "c"}),
         "env_vars: 'A'": lambda: notebook.run_code("1", env={"A": 1}),
         "code: must not": lambda: notebook.run_code(1),
+        "no lone surrogate": lambda: notebook.run_code("\ud800"),
         "over 8 MiB": lambda: notebook.run_code("#" * (9 << 20)),
         "cwd: /nowhere": lambda: notebook.contexts.create(cwd="/nowhere"),
         "base template has no code interpreter": lambda: box.run_code("1"),

@@ -16,7 +16,7 @@ from IPython.core.formatters import DisplayFormatter
 from traitlets import Type
 from traitlets.config import Config
 
-from sandfarm_guest.interpreter.values import further_formats
+from sandfarm_guest.interpreter.values import further_formats, sendable
 
 _CONFIG = {
     "IPKernelApp": {"outstream_class": None, "log_level": "CRITICAL"},  # The server reads the real streams.
@@ -41,6 +41,12 @@ class CellShell(ZMQInteractiveShell):  # type: ignore[misc]
 
     def ask_exit(self) -> None:
         raise SystemExit  # `exit()` ends the cell, as `sys.exit()` does, and not the kernel.
+
+    def show_usage_error(self, error: Exception) -> None:
+        self._showtraceback(type(error), error, [f"UsageError: {error}"])  # or an unknown magic would be no failure
+
+    def _showtraceback(self, kind: type, error: object, lines: list[str]) -> None:
+        super()._showtraceback(kind, sendable(str(error)), list(map(sendable, lines)))
 
     def _tee(self, channel: str) -> AbstractContextManager[None]:
         return nullcontext()  # IPython would keep all that was ever printed.

@@ -23,9 +23,18 @@ from sandfarm_guest.interpreter.cell import Cell
 _PIPE_BYTES = 1 << 20  # the most that one can hold
 _KEPT_CHARS = 1000
 _FORMATS = {
-    "text/plain": "text", "text/html": "html", "text/markdown": "markdown", "text/latex": "latex",
-    "image/png": "png", "image/jpeg": "jpeg", "image/svg+xml": "svg", "application/pdf": "pdf",
-    "application/json": "json", "application/javascript": "javascript", DATA_TYPE: "data", CHART_TYPE: "chart",
+    "text/plain": "text",
+    "text/html": "html",
+    "text/markdown": "markdown",
+    "text/latex": "latex",
+    "image/png": "png",
+    "image/jpeg": "jpeg",
+    "image/svg+xml": "svg",
+    "application/pdf": "pdf",
+    "application/json": "json",
+    "application/javascript": "javascript",
+    DATA_TYPE: "data",
+    CHART_TYPE: "chart",
 }
 # Sourced, a cell changes the shell itself, and an interrupt can return from it.
 _SHELL_LOOP = """
@@ -183,7 +192,7 @@ class Shell(Runner):
         self._count += 1
         cell.send("number_of_executions", execution_count=self._count)
         script = self._folder / "cell"
-        script.write_bytes(cell.code.encode(errors="replace"))
+        script.write_bytes(cell.code.encode())
         lasting = [
             f"unset {name};" if value is None else f"export {name}={shlex.quote(value)};"
             for name, value in changes.items()

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import socket
 import uuid
 from typing import Any
@@ -20,6 +21,7 @@ _MAX_TIMEOUT_S = 1e9
 # The API notices that a client has left only when it writes to it.
 _KEEPALIVE_MS = 500
 _ERROR_CODES = {400: "invalid_request", 404: "not_found", 405: "method_not_allowed", 413: "too_large"}
+_NOT_TEXT = re.compile(r"[\0\ud800-\udfff]")
 _ALIASES = {"py": "python", "python3": "python", "sh": "bash", "shell": "bash"}
 
 
@@ -108,8 +110,8 @@ class _Execute(_Route):
 
     async def post(self) -> None:
         given = self.fields(code=str, context_id=str, language=str, env_vars=dict, timeout=int | float)
-        if "code" not in given:
-            raise _Refusal(400, "code: is required")
+        if "code" not in given or _NOT_TEXT.search(given["code"]):
+            raise _Refusal(400, "code: is required, and must hold no NUL and no lone surrogate")
         if given.get("context_id") and given.get("language"):
             raise _Refusal(400, "language: must not be given together with a context")
         if not 0 < given.get("timeout", 1) <= _MAX_TIMEOUT_S:
@@ -145,8 +147,7 @@ def _language(given: dict[str, Any]) -> str:
 
 def _variables(given: dict[str, Any]) -> dict[str, str]:
     for name, value in given.items():
-        is_text = isinstance(value, str) and not any(c == "\0" or "\ud800" <= c <= "\udfff" for c in name + value)
-        if not name or "=" in name or not is_text:
+        if not name or "=" in name or not isinstance(value, str) or _NOT_TEXT.search(name + value):
             raise _Refusal(400, f"env_vars: {name[:100]!r} must be a name without `=`, and have text as its value")
     return given
 

@@ -14,7 +14,7 @@ _MAX_JSON_CHARS = 1 << 20
 def further_formats(value: Any) -> dict[str, Any]:
     """By media type. No library is imported that the user's code has not."""
     if isinstance(value, str):
-        return {"text/plain": value.encode(errors="replace").decode()}  # without quotes, as in E2B
+        return {"text/plain": sendable(value)}  # without quotes, as in E2B
     if isinstance(value, dict | list):
         return {"application/json": _bounded_json(value)}
     if (pandas := sys.modules.get("pandas")) and isinstance(value, pandas.DataFrame) and value.size <= MAX_VALUES:
@@ -26,6 +26,11 @@ def further_formats(value: Any) -> dict[str, Any]:
     return {}
 
 
+def sendable(text: str) -> str:
+    """Jupyter loses a whole message for one lone surrogate."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def plain(value: Any) -> Any:
     """One value of a table or a chart, as JSON can hold it."""
     if hasattr(value, "isoformat"):
@@ -33,7 +38,7 @@ def plain(value: Any) -> Any:
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, float):
         return value if math.isfinite(value) else None
-    return value if isinstance(value, int | str | None) else str(value)
+    return value if isinstance(value, int | None) else sendable(str(value))
 
 
 def _columns(table: Any) -> dict[str, list[Any]]:
@@ -46,8 +51,8 @@ def _columns(table: Any) -> dict[str, list[Any]]:
 def _bounded_json(value: Any) -> Any:
     """Raises ValueError or TypeError, and early, for what is too large or is no JSON."""
     pieces, size = [], 0
-    for piece in json.JSONEncoder(allow_nan=False).iterencode(value):
+    for piece in json.JSONEncoder(allow_nan=False, ensure_ascii=False).iterencode(value):
         pieces.append(piece)
         if (size := size + len(piece)) > _MAX_JSON_CHARS:
             raise ValueError("too large")
-    return json.loads("".join(pieces))
+    return json.loads("".join(pieces).encode())
