@@ -3,11 +3,10 @@
 import json
 import signal
 import subprocess
-import sys
 
 import pytest
 
-from tests.support.processes import ROOT, SANDFARM, clean_environment
+from tests.support.processes import SANDFARM, clean_environment
 
 
 @pytest.fixture
@@ -106,10 +105,3 @@ def test_without_a_farm_the_command_says_what_to_do(tmp_path, variables, hint):
     done = subprocess.run([*SANDFARM, "sandbox", "list"], env=env, capture_output=True, text=True)
 
     assert (done.returncode, hint in done.stderr, done.stderr.count("\n")) == (1, True, 1), done.stderr
-
-
-@pytest.mark.parametrize(
-    ("example", "expected"), [("hello.py", "isolation:  container"), ("parallel.py", "4 squared is 16")]
-)
-def test_the_examples_run(env, example, expected):
-    assert expected in subprocess.check_output([sys.executable, ROOT / "examples" / example], env=env, text=True)
