@@ -2,6 +2,7 @@
 
 import errno
 import socket
+import struct
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -70,6 +71,14 @@ class Inflow:
 def cut_connection() -> OSError:
     """Makes gunicorn close the connection without another byte, and without logging a failure."""
     return ConnectionResetError(errno.ECONNRESET, "the connection cannot be used further")
+
+
+def reset_connection(client: socket.socket) -> OSError:
+    """Like `cut_connection`, but the client sees a failure of the network, not an end of file."""
+    with suppress(OSError):
+        client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        client.close()
+    return cut_connection()
 
 
 class GuestResponse(Response):

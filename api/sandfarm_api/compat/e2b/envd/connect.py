@@ -18,7 +18,7 @@ from sandfarm_api.compat.e2b.envd.errors import ConnectError, as_connect_error, 
 from sandfarm_api.compat.e2b.envd.target import Target
 from sandfarm_api.endpoints import View
 from sandfarm_api.farm import Farm
-from sandfarm_api.ports.connections import body_blocks, cut_connection
+from sandfarm_api.ports.connections import body_blocks, client_socket, reset_connection
 from sandfarm_core.errors import RequestError, invalid
 
 Json = dict[str, Any]
@@ -165,13 +165,14 @@ def _end(failure: ConnectError | None = None) -> bytes:
 
 def _stream(events: Events) -> Response:
     first = next(events)  # While it gets ready, a missing sandbox can still be a status.
+    client = client_socket()
 
     def body() -> Iterator[bytes]:
         try:
             yield from map(frames.frame, itertools.chain([first], events))
         except Exception as error:
-            if is_gone(error):  # Only a cut makes every SDK ask /health, and then report the sandbox's end.
-                raise cut_connection() from None
+            if is_gone(error):  # Only a reset makes every SDK ask /health, and then report the sandbox's end.
+                raise reset_connection(client) from None
             yield _end(as_connect_error(error))
         else:
             yield _end()
