@@ -17,11 +17,13 @@ from tests.support.processes import eventually
 from tests.support.services import accepts_connections, lasting_port
 
 TRAFFIC = "E2B-Traffic-Access-Token"
+HOLDERS = "sf:e2b:v1:holders"
 MIRROR = """
 import http.server, threading
 class Mirror(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         self.send_response(200)
+        self.send_header("Location", "/elsewhere")
         self.end_headers()
         self.wfile.write(str(self.headers).encode())
 servers = [http.server.HTTPServer(("127.0.0.1", port), Mirror) for port in (8000, 49983, 49999)]
@@ -87,6 +89,7 @@ def test_each_token_opens_its_own_ports_and_stays_outside(e2b_farm):
     for reply in opened:
         assert "X-Mine: kept" in reply.text
         assert not [each for each in (wire.token, sbx.traffic_access_token, e2b_farm.e2b_key) if each in reply.text]
+    assert ["Location" in reply.headers for reply in opened] == [True, False, False, True]
     assert opened[0].headers["Content-Security-Policy"].startswith("sandbox")
     assert get(49999, "/execute", traffic).status_code == 403
     assert get(49999, "/contexts/..%2Fexecute", traffic).status_code == 403
@@ -135,10 +138,10 @@ def test_a_signature_opens_only_what_was_signed(e2b_farm):
     assert expired.json() == {"code": 401, "message": "signature is already expired"}
 
 
-def test_the_search_for_a_signer_is_bounded(own_fleet, monkeypatch):
-    farm, tried = SimpleNamespace(store=own_fleet().store), []
-    holders = {f"sb{number}": number for number in range(signatures.MAX_SEARCHED + 500)}
-    farm.store.database.redis.zadd("sf:e2b:v1:holders", holders)
+def test_the_search_for_a_signer_is_bounded(container_farm, monkeypatch, request):
+    farm, redis, tried = container_farm, container_farm.store.database.redis, []
+    redis.zadd(HOLDERS, {f"sb{number}": number for number in range(20_000)})
+    request.addfinalizer(lambda: redis.zremrangebyscore(HOLDERS, 0, 20_000))
     monkeypatch.setattr(signatures, "time", SimpleNamespace(monotonic=lambda: 0, time=time.time))
     search, forged = signatures.SignerSearch(), SimpleNamespace(is_signed_with=tried.append)
 
@@ -151,7 +154,7 @@ def test_the_search_for_a_signer_is_bounded(own_fleet, monkeypatch):
 
     newest = tokens.issue_tokens(farm, "sbnew").envd
     assert search.find(farm, SimpleNamespace(is_signed_with=newest.__eq__)) == "sbnew"
-    assert farm.store.database.redis.zcard("sf:e2b:v1:holders") < len(holders)  # Ended ones are dropped.
+    assert redis.zcount(HOLDERS, 0, 20_000) < 20_000  # Ended ones are dropped.
 
 
 def test_tokens_outlast_a_pause_and_differ_for_a_fork(e2b_farm):
@@ -187,6 +190,7 @@ def test_only_a_call_with_a_token_wakes_a_sandbox_that_resumes_by_itself(e2b_far
     assert sbx.get_info().end_at.timestamp() > time.time() + 60
 
 
+@pytest.mark.full
 def test_another_replica_with_a_new_signing_key_serves_the_same_token_and_watch(own_fleet, point_sdks):
     fleet, (signing_key, public_key), port = own_fleet(), generate_key_pair(), lasting_port()
     fleet._settings["public_key"] += f",{public_key}"

@@ -87,7 +87,8 @@ def test_gzip_that_is_cut_damaged_or_too_large_is_refused():
 def test_multipart_keeps_every_byte_however_it_is_cut(contents, cuts):
     body = form((b"other", b"x", b"skipped"), *((b"file", b"a/b", content) for content in contents))
 
-    assert files_in(pieces(body, cuts)) == [("a/b", content) for content in contents]
+    for blocks in (pieces(body, cuts), pieces(body, range(len(body)))):
+        assert files_in(blocks) == [("a/b", content) for content in contents]
 
 
 def test_a_part_that_is_cut_short_never_looks_whole():
@@ -99,7 +100,7 @@ def test_a_part_that_is_cut_short_never_looks_whole():
 
 
 def test_endless_headers_of_a_part_are_refused():
-    with pytest.raises(RequestError, match="too much outside"):
+    with pytest.raises(RequestError, match="headers must be at most"):
         files_in(itertools.chain([b"--edge\r\n"], itertools.repeat(b"x" * 65536, 100)))
 
 

@@ -56,7 +56,7 @@ def _serve(farm: Farm, address: Address) -> Response:
     sandbox = reachable_sandbox(farm, address.sandbox_id)
     mask = options_of(sandbox).mask_request_host if address.port != INTERPRETER_PORT else None
     try:
-        return proxy(
+        response = proxy(
             farm,
             public or Pass(sandbox.project, sandbox.id, address.port),
             secrets=secrets,
@@ -66,6 +66,9 @@ def _serve(farm: Farm, address: Address) -> Response:
         )
     except RequestError as error:
         raise (error if is_owner else for_visitors(error)) from None
+    if address.port == INTERPRETER_PORT:
+        response.headers.remove("Location")  # The JS SDK would take its tokens wherever the guest sent it.
+    return response
 
 
 def _has_traffic_token(address: Address, own: tokens.Tokens) -> bool:

@@ -1,17 +1,18 @@
 """Takes an upload's body apart as it arrives, in bounded memory."""
 
+import itertools
 import time
 import zlib
+from collections import deque
 from collections.abc import Iterable, Iterator
 
-from werkzeug.exceptions import RequestEntityTooLarge
-from werkzeug.sansio import multipart
+from werkzeug.http import parse_options_header
 
 from sandfarm_core.errors import RequestError, invalid
 from sandfarm_guest.protocol import MAX_CHUNK_BYTES
 
 MAX_PARTS = 10_000
-_MAX_BUFFERED_BYTES = 2 * MAX_CHUNK_BYTES  # a block, and the headers of a part
+_MAX_PART_HEAD_BYTES = 32 << 10
 _GZIP = zlib.MAX_WBITS | 16
 
 
@@ -40,30 +41,65 @@ def gunzip(blocks: Iterable[bytes], most_bytes: int) -> Iterator[bytes]:
 
 
 def file_parts(blocks: Iterable[bytes], boundary: bytes) -> Iterator[tuple[str, Iterator[bytes]]]:
-    """Yield the file name, which may be empty, and the bytes of each part that is named `file`."""
-    events = _events(blocks, boundary)
-    for event in events:
-        if isinstance(event, multipart.File | multipart.Field) and event.name == "file":
-            yield event.filename if isinstance(event, multipart.File) else "", _content(events)
+    """Yield the file name, which may be empty, and the bytes of each part that is named `file`.
 
-
-def _content(events: Iterator[multipart.Event]) -> Iterator[bytes]:
-    for event in events:
-        assert isinstance(event, multipart.Data)
-        yield from (event.data[at : at + MAX_CHUNK_BYTES] for at in range(0, len(event.data), MAX_CHUNK_BYTES))
-        if not event.more_data:
+    Werkzeug's decoder would add a carriage return to a file if a block ended inside the boundary's line.
+    """
+    body, delimiter = _Scanner(itertools.chain([b"\r\n"], blocks)), b"\r\n--" + boundary
+    content = body.until(delimiter)
+    for _ in range(MAX_PARTS + 1):
+        deque(content, maxlen=0)  # the preamble, or a part that is not wanted
+        if body.continues_with(b"--"):
+            body.drain()
             return
+        options, content = _disposition(body), body.until(delimiter)
+        if options.get("name") == "file":
+            yield options.get("filename", ""), content
+    raise RequestError("too_large", f"body: must have at most {MAX_PARTS} parts")
 
 
-def _events(blocks: Iterable[bytes], boundary: bytes) -> Iterator[multipart.Event]:
-    decoder, rest = multipart.MultipartDecoder(boundary, _MAX_BUFFERED_BYTES, max_parts=MAX_PARTS), iter(blocks)
-    try:
-        while not isinstance(event := decoder.next_event(), multipart.Epilogue):
-            if isinstance(event, multipart.NeedData):
-                decoder.receive_data(next(rest, None))
-            else:
-                yield event
-    except ValueError as error:
-        raise invalid("body", f"is not whole multipart data: {error}") from None
-    except RequestEntityTooLarge:
-        raise RequestError("too_large", f"body: has over {MAX_PARTS} parts, or too much outside them") from None
+class _Scanner:
+    def __init__(self, blocks: Iterator[bytes]) -> None:
+        self._blocks = blocks
+        self._buffer = bytearray()
+
+    def until(self, mark: bytes) -> Iterator[bytes]:
+        """Yield what comes before the next `mark`, and pass over that."""
+        while (end := self._buffer.find(mark)) < 0:
+            yield from self._take(len(self._buffer) - len(mark) + 1)  # The rest may be its beginning.
+            self._fill()
+        yield from self._take(end)
+        del self._buffer[: len(mark)]
+
+    def continues_with(self, mark: bytes) -> bool:
+        while len(self._buffer) < len(mark):
+            self._fill()
+        return self._buffer.startswith(mark)
+
+    def drain(self) -> None:
+        deque(self._blocks, maxlen=0)
+
+    def _take(self, size: int) -> Iterator[bytes]:
+        for left in range(size, 0, -MAX_CHUNK_BYTES):
+            block = bytes(self._buffer[: min(left, MAX_CHUNK_BYTES)])
+            del self._buffer[: len(block)]
+            yield block
+
+    def _fill(self) -> None:
+        if (block := next(self._blocks, None)) is None:
+            raise invalid("body", "is not whole multipart data: it ends before its last boundary")
+        self._buffer += block
+
+
+def _disposition(body: _Scanner) -> dict[str, str]:
+    """Read the head of a part."""
+    head = b""
+    for block in body.until(b"\r\n\r\n"):
+        head += block
+        if len(head) > _MAX_PART_HEAD_BYTES:
+            raise RequestError("too_large", f"body: a part's headers must be at most {_MAX_PART_HEAD_BYTES} bytes")
+    for line in head.decode(errors="surrogateescape").split("\r\n"):
+        name, _, value = line.partition(":")
+        if name.lower() == "content-disposition":
+            return parse_options_header(value)[1]
+    raise invalid("body", "has a part without `Content-Disposition`")
