@@ -19,13 +19,18 @@ def refuse_nul(text: str) -> None:
         raise ValidationError("Must not contain a NUL character.")
 
 
-def _byte_size(text: str) -> int:
-    """Also refuses what could not be passed to a program."""
+def refuse_unusable(text: str) -> None:
+    """What could not be passed to a program."""
     refuse_nul(text)
     try:
-        return len(text.encode())
+        text.encode()
     except UnicodeEncodeError:
         raise ValidationError("Must be valid Unicode.") from None
+
+
+def _byte_size(text: str) -> int:
+    refuse_unusable(text)
+    return len(text.encode())
 
 
 def matching(pattern: str, description: str) -> validate.Regexp:
@@ -33,7 +38,7 @@ def matching(pattern: str, description: str) -> validate.Regexp:
 
 
 def text(max_length: int, min_length: int = 1, **options: Any) -> fields.String:
-    return fields.String(validate=[validate.Length(min_length, max_length), _byte_size], **options)
+    return fields.String(validate=[validate.Length(min_length, max_length), refuse_unusable], **options)
 
 
 def count(minimum: int, maximum: int, **options: Any) -> fields.Integer:

@@ -105,6 +105,18 @@ def test_bad_headers(http):
     assert http.get("/v1/operations").json()["data"] == []
 
 
+def test_requests_that_never_reach_a_route_get_the_same_kind_of_error(http):
+    assert_names(http.get("/v1/sandboxes", params={"template": "t" * 9000}), "Request Line is too large", 414)
+    assert_names(http.get("/v1/sandboxes", headers={"Prefer": "p" * 9000}), "Error parsing headers", 431)
+
+
+def test_paths_for_run_code_must_be_valid_unicode(http):
+    for field, value in {"fetch_files": ["\ud800"], "files": {"\ud800": ""}}.items():
+        assert_names(
+            http.post("/run_code", content=json.dumps({"code": "", "language": "python", field: value})), field
+        )
+
+
 def test_unknown_routes_and_methods_get_the_same_kind_of_error(http):
     assert http.get("/v1/nothing").json()["code"] == "not_found"
     assert http.put("/v1/sandboxes").json()["code"] == "method_not_allowed"

@@ -11,7 +11,7 @@ from msgspec import Struct
 from redis import RedisError
 
 from sandfarm_api.endpoints import Call, Endpoint
-from sandfarm_api.fields import Base64, refuse_nul
+from sandfarm_api.fields import Base64, refuse_unusable
 from sandfarm_api.runners import Runners
 from sandfarm_core.errors import RequestError
 from sandfarm_core.records import BASE_TEMPLATE, POLYGLOT_TEMPLATE
@@ -32,7 +32,7 @@ _LANGUAGES = {
 
 def _inside_scratch(path: str) -> str:
     """A program works in /tmp, the one place where it can write."""
-    refuse_nul(path)
+    refuse_unusable(path)
     relative = posixpath.normpath(posixpath.join("/tmp", path)).removeprefix("/tmp/")
     if relative.startswith("/") or len(path) > 1000:
         raise ValidationError("Must be a path within the working folder, /tmp.")

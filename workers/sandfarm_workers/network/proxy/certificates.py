@@ -10,9 +10,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
-from sandfarm_core.egress.authority import Authority, as_pem, draft_certificate, generate_authority, public_part
-
-__all__ = ["Issuer", "generate_authority", "public_part"]
+from sandfarm_core.egress.authority import Authority, as_pem, draft_certificate
 
 _CONTEXTS_KEPT = 512
 
