@@ -84,7 +84,7 @@ class Endpoint:
     def serve(self, **path_parts: str) -> Response:
         farm = current_farm()
         key, secret = self._authenticate(farm)
-        query = inputs.load_query(self.query)
+        query = inputs.load_query(self.query) if self.query.fields or request.query_string else {}
         body = inputs.load_body(self.body, self.max_body_bytes) if isinstance(self.body, Schema) else {}
         result = self.view(Call(farm, key, secret, body, query), **path_parts)
         if isinstance(result, Response):
