@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, settings
 from sandfarm_cli.lab.image import system_recipe
 from sandfarm_core.objects import FolderStore
 from sandfarm_workers.templates.artifacts import Artifacts
-from sandfarm_workers.templates.base import base_recipe, polyglot_recipe
+from sandfarm_workers.templates.base import base_recipe, code_interpreter_recipe, polyglot_recipe
 from sandfarm_workers.templates.cache import Cache
 from sandfarm_workers.templates.kernel import kernel_recipe
 from sandfarm_workers.templates.tools import interpreter_recipe
@@ -123,7 +123,7 @@ def s3(workspace):
 
 @pytest.fixture(scope="session")
 def container_farm(workspace, prebuilt, s3):
-    bucket = s3.new_bucket("containers", copy_of=prebuilt(polyglot_recipe))
+    bucket = s3.new_bucket("containers", copy_of=prebuilt(polyglot_recipe, code_interpreter_recipe))
     # The longer wait keeps /run_code's tests from depending on speed, as when `polyglot` is first unpacked.
     with Fleet(workspace("containers"), max_processes=256, run_code_queue_s=120, **bucket) as fleet:
         fleet.worker = fleet.start().add_worker("plain", host_cpus=4, host_memory_mib=16384)

@@ -7,6 +7,7 @@ with Client().create("base") as sandbox:
 from typing import TYPE_CHECKING, Any
 
 from sandfarm.client import Client
+from sandfarm.code_models import CodeContext, CodeError, CodeResult, Display
 from sandfarm.command import Command
 from sandfarm.errors import (
     AuthenticationError,
@@ -47,8 +48,12 @@ __all__ = [
     "BuildLine",
     "Changes",
     "Client",
+    "CodeContext",
+    "CodeError",
+    "CodeResult",
     "Command",
     "CommandResult",
+    "Display",
     "Evaluation",
     "EvaluationIncomplete",
     "Event",

@@ -27,6 +27,7 @@ def create(
     lifetime: Annotated[float | None, typer.Option(help="Seconds to live (300 by default).")] = None,
     idle_timeout: Annotated[float | None, typer.Option(help="Seconds without use, after which it sleeps.")] = None,
     on_idle: options.OnIdle = None,
+    on_expiry: options.OnExpiry = None,
     wait: Annotated[bool, typer.Option(help="Wait until it runs.")] = True,
     as_json: JsonFlag = False,
 ) -> None:
@@ -51,6 +52,7 @@ def create(
         from_disk=from_disk,
         idle_timeout=idle_timeout,
         on_idle=on_idle,
+        on_expiry=on_expiry,
     )
     try:
         if wait:
