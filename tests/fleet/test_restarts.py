@@ -1,6 +1,5 @@
 """Sandboxes outlive a restart of any of the farm's processes."""
 
-import signal
 import time
 from datetime import timedelta
 
@@ -52,7 +51,7 @@ def test_a_stream_carries_on_through_a_restart_and_loses_nothing(own_fleet, role
 def test_a_create_whose_message_was_lost_is_dispatched_again(own_fleet):
     fleet = own_fleet()
     worker = fleet.add_worker("host")
-    worker.stop()
+    worker.kill()  # One that is stopped would ask for no more work.
     sandbox = fleet.client.create(wait=False)
     assert fleet.redis.client.delete("host.host.bulk") == 1
 
@@ -67,11 +66,8 @@ def test_a_silent_host_loses_its_sandboxes_and_cleans_up_when_it_returns(own_fle
     worker = fleet.add_worker("host")
     sandbox = fleet.client.create()
 
-    worker.process.send_signal(signal.SIGSTOP)
-    try:
+    with worker.frozen():
         eventually(lambda: sandbox.refresh().state == "ended")
-    finally:
-        worker.process.send_signal(signal.SIGCONT)
 
     with pytest.raises(SandboxEnded) as ended:
         sandbox.run("true")
