@@ -86,6 +86,9 @@ def test_a_repeated_create_makes_one_sandbox(e2b_farm):
     assert ids() == [[first.sandbox_id]] == [[again.sandbox_id]]
     with pytest.raises(SandboxException, match="409"):
         Sandbox.create(idempotency_key="once", timeout=77)
+    first.kill()
+    with pytest.raises(SandboxException, match="has ended"):
+        Sandbox.create(idempotency_key="once")
 
 
 @pytest.mark.parametrize(

@@ -32,7 +32,7 @@ def started(call: Call, sandbox: Sandbox, queue_wait_s: float = QUEUE_WAIT_S) ->
             operation = farm.await_end(farm.store.operations, project, operation.id, MAX_WAIT_S)
         if operation.state is not OperationState.SUCCEEDED:
             raise _failure(operation)
-    return farm.store.sandboxes.get(project, sandbox.id)
+    return farm.live_sandbox(project, sandbox.id)  # A repeated create may find one that has ended.
 
 
 def _holdup(sandbox: Sandbox, operation: Operation) -> str | None:
