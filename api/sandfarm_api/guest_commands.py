@@ -79,6 +79,8 @@ class GuestCommands:
                     for name in ("command", "cwd", "user", "keep_stdin_open", "terminal", "detached")
                 },
             )
+            if not wait_s:
+                link.release()
             return {"session_id": session_id, "pid": started.pid} | (_collect(link, wait_s) if wait_s else {})
 
     def running(self) -> list[RunningCommand]:
@@ -105,6 +107,7 @@ class GuestCommands:
     def _order(self, request: str, command: str | Lookup, **fields: Any) -> None:
         with self._link() as link:
             link.ask(Ok, request, **naming(link, command), **fields)
+            link.release()
 
     def _running(self) -> Sandbox:
         return self.farm.running_sandbox(self.project, self.sandbox_id)
@@ -128,6 +131,7 @@ def _collect(link: GuestLink, wait_s: float) -> dict[str, Any]:
             elif isinstance(event, Exit):
                 reply["result"] = event
                 link.acknowledge(offsets)
+                link.release()
     for channel, name in STREAM_NAMES.items():
         data = output[channel]
         reply |= {name: data.decode(errors="replace"), f"{name}_base64": data, f"{name}_offset": offsets[channel]}

@@ -1,6 +1,8 @@
 """The way from the API to a guest agent, through its host's gateway."""
 
+import hashlib
 import socket
+import ssl
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,8 +11,8 @@ import structlog
 
 from sandfarm_api.farm import Farm
 from sandfarm_core.errors import RequestError
-from sandfarm_core.guest_link import GuestLink, read_line
-from sandfarm_core.records import Sandbox, Task
+from sandfarm_core.guest_link import GuestLink
+from sandfarm_core.records import Host, Sandbox, Task
 from sandfarm_core.settings import split_address
 from sandfarm_core.states import EndReason
 from sandfarm_core.store.lifecycle import ended_error
@@ -22,12 +24,17 @@ _CONNECT_S = 5
 _ANSWER_S = 60
 _CONNECT_ATTEMPTS = 3
 
+_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+_TLS.minimum_version = ssl.TLSVersion.TLSv1_3
+_TLS.check_hostname, _TLS.verify_mode = False, ssl.CERT_NONE  # The certificate is compared with the host's record.
+
 
 @contextmanager
 def guest_link(farm: Farm, sandbox: Sandbox) -> Iterator[GuestLink]:
     """Open a link for one request. Whatever goes wrong with it leaves this block as a RequestError."""
     try:
-        with connect(farm, sandbox) as link, farm.open_links.track(link, sandbox):
+        link = farm.open_links.take_spare(sandbox) or connect(farm, sandbox)
+        with farm.open_links.track(link, sandbox):
             yield link
     except ProtocolError as error:
         log.warning("ending a sandbox whose agent broke the protocol", sandbox_id=sandbox.id, error=str(error))
@@ -52,15 +59,47 @@ def _connect_once(farm: Farm, sandbox: Sandbox | Task) -> GuestLink:
     host = farm.store.hosts.get(sandbox.host or "")
     if host is None:
         raise ConnectionRefusedError("its host is gone")
-    gateway = socket.create_connection(split_address(host.gateway), _CONNECT_S)
+    gateway = _dial(host.gateway)
     try:
-        gateway.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if host.gateway_certificate:
+            gateway = _TLS.wrap_socket(gateway)
+            _check_certificate(gateway, host)
         gateway.settimeout(_ANSWER_S)
         gateway.sendall(farm.signer.ticket(host.id, sandbox.id, sandbox.epoch).encode() + b"\n")
-        answer = read_line(gateway, 1024)
-        if answer != b"OK":
-            raise ConnectionRefusedError(f"its host's gateway says: {answer[3:].decode(errors='replace')}")
+        _await_admission(gateway)
     except BaseException:
         gateway.close()
         raise
     return GuestLink(gateway, _ANSWER_S)
+
+
+def _dial(address: str) -> socket.socket:
+    name, port = split_address(address)
+    if name.replace(".", "").isdecimal():  # gevent would hand even these to its resolver's threads.
+        gateway = socket.socket()
+        try:
+            gateway.settimeout(_CONNECT_S)
+            gateway.connect((name, port))
+        except BaseException:
+            gateway.close()
+            raise
+    else:
+        gateway = socket.create_connection((name, port), _CONNECT_S)
+    gateway.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return gateway
+
+
+def _check_certificate(gateway: ssl.SSLSocket, host: Host) -> None:
+    if hashlib.sha256(gateway.getpeercert(binary_form=True) or b"").hexdigest() != host.gateway_certificate:
+        raise ConnectionRefusedError("what answers at its host's address has another certificate than that host")
+
+
+def _await_admission(gateway: socket.socket) -> None:
+    """Read `OK` and nothing beyond it, for the bytes that follow are the agent's."""
+    answer = b""
+    while len(answer) < 3:
+        if not (more := gateway.recv(3 - len(answer))):
+            raise ConnectionResetError("the handshake broke off")
+        answer += more
+    if answer != b"OK\n":
+        raise ConnectionRefusedError(f"its host's gateway says: {gateway.recv(1024).decode(errors='replace').strip()}")

@@ -1,7 +1,7 @@
 """The connections that this process has open to agents.
 
 They keep their sandboxes from counting as idle. And a memory snapshot kills them without closing them, so they are
-hung up here, which lets their users notice.
+hung up here, which lets their users notice. One whose request is over is kept a while, for the next request.
 """
 
 import threading
@@ -17,6 +17,7 @@ from sandfarm_core.store import Store
 
 MIN_IDLE_TIMEOUT_S = 2
 _REVIEW_S = MIN_IDLE_TIMEOUT_S / 4
+_MAX_SPARES, _SPARE_S = 64, 10  # Each holds a thread of a gateway.
 
 
 def is_same_agent(then: Sandbox, now: Sandbox) -> bool:
@@ -28,21 +29,44 @@ class OpenLinks:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._links: dict[GuestLink, Sandbox] = {}
+        self._spares: dict[GuestLink, tuple[Sandbox, float]] = {}  # the oldest first
         threading.Thread(target=self._keep_reviewing, name="links", daemon=True).start()
+
+    def take_spare(self, sandbox: Sandbox) -> GuestLink | None:
+        for link, (then, _) in reversed(list(self._spares.items())):
+            if then.id == sandbox.id and self._spares.pop(link, None) is not None:
+                if is_same_agent(then, sandbox) and link.reclaim():
+                    return link
+                link.close()
+        return None
 
     @contextmanager
     def track(self, link: GuestLink, sandbox: Sandbox) -> Iterator[None]:
+        """Takes the link over, to close it or keep it."""
         self._links[link] = sandbox
         try:
             yield
         finally:
             del self._links[link]
+            if link.is_released:
+                self._spares[link] = sandbox, time.monotonic()
+                self._close_surplus()
+            else:
+                link.close()
             with suppress(RedisError):
                 self._store.sandboxes.touch([sandbox])
+
+    def _close_surplus(self) -> None:
+        for link, (_, released_at) in list(self._spares.items()):
+            if len(self._spares) <= _MAX_SPARES and time.monotonic() - released_at < _SPARE_S:
+                break
+            if self._spares.pop(link, None):
+                link.close()
 
     def _keep_reviewing(self) -> None:
         while True:
             time.sleep(_REVIEW_S)
+            self._close_surplus()
             with suppress(RedisError):  # Others report it, and streams do not need Redis.
                 self._review(dict(self._links))
 

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar
 
 if TYPE_CHECKING:
@@ -169,7 +170,11 @@ class Output:
     stream: Stream
     offset: int
     data: bytes
-    text: str
+    _whole_characters: bytes = dataclasses.field(repr=False)
+
+    @cached_property
+    def text(self) -> str:
+        return self._whole_characters.decode(errors="replace")
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,7 @@ class Session:
         self._received: dict[Stream, int] = {"stdout": stdout_offset, "stderr": stderr_offset}
         self._taken = dict(self._received)
         self._acknowledged = dict(self._received)
-        self._decoders = {stream: codecs.getincrementaldecoder("utf-8")("replace") for stream in STREAMS}
+        self._split_characters = dict.fromkeys(STREAMS, b"")  # their first bytes
         self._outputs: deque[Output] = deque()
         self._stdin = bytearray()  # what the agent is not known to have
         self._stdin_start: int | None = None  # the offset of its first byte
@@ -169,7 +169,7 @@ class Session:
             case "gap":
                 self.has_gap = True
                 self._received[event["stream"]] = event["offset"]
-                self._decoders[event["stream"]].reset()
+                self._split_characters[event["stream"]] = b""
             case "exit":
                 self._finish(event)
             case "error":
@@ -212,9 +212,12 @@ class Session:
 
     def _add_output(self, stream: Stream, offset: int, data: bytes, is_last: bool = False) -> None:
         self._received[stream] = offset + len(data)
-        text = self._decoders[stream].decode(data, is_last)
-        if data or text:
-            self._outputs.append(Output(stream, offset, data, text))
+        undecoded = self._split_characters[stream] + data
+        tail = undecoded[-3:]  # Decoding the rest is slow for binary output, and waits until someone wants the text.
+        end = len(undecoded) - len(tail) + codecs.utf_8_decode(tail, "replace", is_last)[1]
+        self._split_characters[stream] = undecoded[end:]
+        if data or end:
+            self._outputs.append(Output(stream, offset, data, undecoded[:end]))
 
     def _finish(self, result: dict[str, Any]) -> None:
         for stream in STREAMS:

@@ -1,5 +1,6 @@
 """A host's end of one connection to a guest agent. The guest is hostile: nothing from it passes unchecked."""
 
+import select
 import socket
 import time
 from collections.abc import Iterable, Iterator
@@ -156,6 +157,8 @@ class GuestLink:
         self._peer = peer
         self._decoder = protocol.Decoder()
         self._timeout_s = timeout_s
+        self._frames = 0
+        self.is_released = False
         try:
             self.agent_version = self.expect(Hello).version
         except BaseException:
@@ -174,7 +177,21 @@ class GuestLink:
     def hang_up(self) -> None:
         """Make a send or a receive that waits in another thread fail."""
         with suppress(OSError):
-            self._peer.shutdown(socket.SHUT_RDWR)
+            socket.socket.shutdown(self._peer, socket.SHUT_RDWR)  # A TLS socket's own would pass ciphertext on.
+
+    def release(self) -> None:
+        """Ready the link for another request. The agent must have answered this one in full, and not in an errand."""
+        if self.agent_version >= 3:
+            with suppress(OSError):
+                self.send({"type": "next"})
+                self.is_released = True
+
+    def reclaim(self) -> bool:
+        """Returns whether a released link is still good. It is silent unless it has been closed."""
+        self.is_released = False
+        poll = select.poll()
+        poll.register(self._peer, select.POLLIN)
+        return not poll.poll(0)
 
     def send(self, frame: dict[str, Any] | Chunk, *, patient: bool = False) -> None:
         """Send a frame. A `patient` send waits for as long as the guest applies back-pressure."""
@@ -252,7 +269,9 @@ class GuestLink:
         return event.changes if isinstance(event, FileChanges) else None
 
     def _next_frame(self, timeout_s: float) -> dict[str, Any] | Chunk:
-        time.sleep(0)  # Under gevent, a guest that never pauses would otherwise starve every other request.
+        self._frames += 1
+        if self._frames % 8 == 0:
+            time.sleep(0)  # Under gevent, a guest that never pauses would otherwise starve every other request.
         deadline = time.monotonic() + timeout_s  # for the whole frame, so that a trickle cannot hold us
         while (frame := self._decoder.next_frame()) is None:
             remaining_s = deadline - time.monotonic()

@@ -34,11 +34,6 @@ class Account:
             path = path[1:].lstrip("/")
         return os.path.join(self.home, path) if path else self.home
 
-    def become(self) -> None:
-        os.setgroups(self.groups)
-        os.setgid(self.gid)
-        os.setuid(self.uid)
-
     def make_folders(self, path: str, mode: int = 0o777, exist_ok: bool = True) -> None:
         """Call this within the context."""
         missing, folder = [], path

@@ -64,8 +64,7 @@ class Agent:
             self._loop.watch(self._machine.listener.fileno(), 0, self._accept)
             self._loop.call_later(0.01, self._listen)
             return
-        connection = Connection(self._loop, peer)
-        connection.hand_to(_AwaitingRequest(self, connection))
+        Connection(self._loop, peer, lambda connection: _AwaitingRequest(self, connection))
 
     def answer(self, connection: Connection, request: Message) -> None:
         reply: Message = {}

@@ -7,6 +7,7 @@ import time
 
 from sandfarm_guest.command import Command
 from sandfarm_guest.errors import Refusal
+from sandfarm_guest.launcher import Launchers
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ class CommandTable:
     def __init__(self, loop: Loop, machine: Machine) -> None:
         self._loop = loop
         self._machine = machine
+        self._launchers = Launchers(machine)
         self._by_id: dict[str, Command] = {}
         self._running: dict[int, Command] = {}
         self._with_output: list[Command] = []  # ended, oldest first
@@ -56,7 +58,7 @@ class CommandTable:
             return known
         if len(self._running) >= MAX_RUNNING:
             raise Refusal("sandbox_exhausted", f"the sandbox already runs {MAX_RUNNING} commands")
-        command = Command(self._loop, self._machine, request, prepare(request))
+        command = Command(self._loop, self._machine, self._launchers, request, prepare(request))
         self._by_id[command.id] = self._running[command.tree.pid] = command
         return command
 
@@ -76,6 +78,7 @@ class CommandTable:
                 )  # Commands are forgotten in the order of their ends.
                 self._with_output.append(command)
                 self._lingering.append(command.tree)
+                self._loop.call_later(0, self._launchers.keep_spare)
         self._loop.call_later(0.005, self._tidy)  # after the exit status has gone out
 
     def _tidy(self) -> None:

@@ -9,6 +9,7 @@ from sandfarm_guest.loop import HANGUP, READ, WRITE, Loop
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import socket
+    from collections.abc import Callable
 
     from sandfarm_guest.protocol import Chunk, Message
 
@@ -27,7 +28,7 @@ class Handler:
 
 
 class Connection:
-    def __init__(self, loop: Loop, peer: socket.socket) -> None:
+    def __init__(self, loop: Loop, peer: socket.socket, await_request: Callable[[Connection], Handler]) -> None:
         peer.setblocking(False)
         self._loop = loop
         self._peer = peer
@@ -35,7 +36,8 @@ class Connection:
         self._unsent = bytearray()
         self._reading = True
         self._closed = False
-        self._handler = Handler()
+        self._await_request = await_request
+        self._handler = await_request(self)
         self.send({"type": "hello", "version": protocol.VERSION})
 
     @property
@@ -92,7 +94,10 @@ class Connection:
             return
         self._decoder.feed(data)
         while (frame := self._decoder.next_frame()) is not None:
-            self._handler.on_frame(frame)
+            if isinstance(frame, dict) and frame["type"] == "next":
+                self.hand_to(self._await_request(self))
+            else:
+                self._handler.on_frame(frame)
 
     def close(self) -> None:
         if not self._closed:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import socket
 import sys
-import warnings  # noqa: F401  os.execvpe imports it, which every command would otherwise pay for.
 from contextlib import suppress
 
 from sandfarm_guest.agent import Agent

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
 _CONTROL_D = b"\x04"
+_GATHER_S = 0.001
 
 
 class Output:
@@ -35,6 +36,8 @@ class Output:
         self._on_change = on_change
         self._kept = bytearray()
         self._sealed = False
+        self._is_gathering = False
+        self._pipe_bytes: int | None = None  # once it has been enlarged, or 0 if it cannot be
         self._held_from: int | None = None
         self.start = 0
         self.hold_from(0)
@@ -75,7 +78,7 @@ class Output:
 
     def _update_watch(self) -> None:
         if self._fd >= 0:
-            self._loop.watch(self._fd, READ if self._room() > 0 else 0, self._on_readable)
+            self._loop.watch(self._fd, READ if self._room() > 0 and not self._is_gathering else 0, self._on_readable)
 
     def _on_readable(self, _events: int) -> None:
         try:
@@ -91,8 +94,24 @@ class Output:
             excess = max(0, len(self._kept) - WINDOW_BYTES)
             del self._kept[:excess]
             self.start += excess
+            if self.end > WINDOW_BYTES and len(data) < MAX_CHUNK_BYTES // 2:
+                self._gather()
             self._update_watch()
             self._on_change()
+
+    def _gather(self) -> None:
+        """Let a long stream's small writes pile up, since each chunk costs every process on its way."""
+        if self._pipe_bytes is None:
+            self._pipe_bytes = 0
+            with suppress(OSError):  # a terminal, or the kernel's quota
+                self._pipe_bytes = fcntl.fcntl(self._fd, fcntl.F_SETPIPE_SZ, 2 * MAX_CHUNK_BYTES)
+        if self._pipe_bytes:
+            self._is_gathering = True
+            self._loop.call_later(_GATHER_S, self._stop_gathering)
+
+    def _stop_gathering(self) -> None:
+        self._is_gathering = False
+        self._update_watch()
 
     def _close(self) -> None:
         self._loop.watch(self._fd, 0, self._on_readable)

@@ -2,6 +2,7 @@
 
 import socket
 import time
+from contextlib import suppress
 from typing import Any
 
 from sandfarm_core.errors import HostError, RequestError
@@ -40,14 +41,21 @@ class AgentCaller:
         self._isolation = isolation
         self._time_scale = time_scale
 
-    def tell(self, machine: Machine, request: str, *, within_s: float = 30, **fields: Any) -> None:
+    def tell(
+        self, machine: Machine, request: str, *, within_s: float = 30, exact_clock: bool = True, **fields: Any
+    ) -> None:
         """Make a request, with the time of day, trying again while the machine boots or wakes."""
         delay_s = self._deliver(machine, request, within_s, fields)
-        if self._isolation is Isolation.MICROVM and request in _SETTING_THE_CLOCK:
+        if exact_clock and self._isolation is Isolation.MICROVM and request in _SETTING_THE_CLOCK:
             # The clock is behind by up to that delay, which is long while a restored agent's pages are read in.
             for _ in range(_CLOCK_CORRECTIONS):
                 if delay_s > _CLOCK_TOLERANCE_S:
                     delay_s = self._deliver(machine, "set_clock", within_s, {})
+
+    def spend_first_connection(self, machine: Machine) -> None:
+        """Before Firecracker v1.16, a restored guest accepts it and then says nothing, which would cost a timeout."""
+        with suppress(OSError), short_path(machine.agent_socket) as path:
+            dial(path, self._isolation, 0.1 * self._time_scale).close()
 
     def _deliver(self, machine: Machine, request: str, within_s: float, fields: dict[str, Any]) -> float:
         """Returns how long the answer took. The first connection after a restore may never get one, or be reset."""

@@ -1,11 +1,14 @@
 """The host gateway: joins a connection from the API to a sandbox's agent, given a signed ticket.
 
 The caller sends the ticket and a newline, and reads `OK` or `NO reason`; after `OK`, bytes pass both ways.
+TLS comes first, if the host's record names a certificate.
 It runs as a process of its own, as `nobody`, confined to the folder of agent sockets.
 """
 
 import os
+import select
 import socket
+import ssl
 import subprocess
 import sys
 import threading
@@ -13,15 +16,14 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
 
 from sandfarm_core.errors import RequestError
-from sandfarm_core.guest_link import read_line
+from sandfarm_core.records import HostOffer
 from sandfarm_core.states import Isolation
 from sandfarm_core.tokens import TicketChecker
 from sandfarm_workers import linux
 from sandfarm_workers.agent import dial
-from sandfarm_workers.machines import socket_name
+from sandfarm_workers.machines import HostFolder, socket_name
 
 _NOBODY = 65534
 _MAX_CONNECTIONS, _MAX_CONNECTIONS_PER_SANDBOX = 4096, 512
@@ -33,9 +35,11 @@ _BUFFER_BYTES = 256 << 10
 class GatewayProcess:
     """The worker's handle. The worker keeps the listening socket, so callers wait through a restart."""
 
-    def __init__(self, listener: socket.socket, folder: Path, isolation: Isolation, key: str, host_id: str) -> None:
+    def __init__(self, listener: socket.socket, host: HostFolder, offer: HostOffer, public_key: str) -> None:
         self._fd = listener.fileno()
-        self._argv = [sys.executable, "-P", "-m", __name__, str(self._fd), str(folder), isolation, key, host_id]
+        identity = host.gateway_identity if offer.gateway_certificate else ""
+        arguments = self._fd, host.gateway, offer.isolation, public_key, offer.id, identity
+        self._argv = [sys.executable, "-P", "-m", __name__, *map(str, arguments)]
         self._process: subprocess.Popen[bytes] | None = None
 
     def keep_running(self) -> None:
@@ -52,8 +56,9 @@ class GatewayProcess:
 
 
 class Gateway:
-    def __init__(self, tickets: TicketChecker, isolation: Isolation) -> None:
+    def __init__(self, tickets: TicketChecker, isolation: Isolation, tls: ssl.SSLContext | None) -> None:
         self._tickets = tickets
+        self._tls = tls
         self._isolation = isolation
         self._slots = threading.Semaphore(_MAX_CONNECTIONS)
         self._lock = threading.Lock()
@@ -87,7 +92,9 @@ class Gateway:
                 caller.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
                 caller.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 60)
                 caller.settimeout(_HANDSHAKE_S)
-                ticket = read_line(caller, _MAX_TICKET_BYTES).decode(errors="replace")
+                if self._tls:
+                    caller = cleanup.enter_context(self._tls.wrap_socket(caller, server_side=True))
+                ticket = _read_ticket(caller)
                 try:
                     name = socket_name(*self._tickets.placement(ticket))
                     cleanup.enter_context(self._counted(name))
@@ -101,23 +108,63 @@ class Gateway:
             self._slots.release()
 
 
+def _read_ticket(caller: socket.socket) -> str:
+    """Nothing follows it until it has been answered."""
+    line, deadline = b"", time.monotonic() + _HANDSHAKE_S
+    while not line.endswith(b"\n"):
+        if (
+            len(line) >= _MAX_TICKET_BYTES
+            or time.monotonic() > deadline
+            or not (more := caller.recv(_MAX_TICKET_BYTES))
+        ):
+            raise ConnectionResetError("the handshake broke off")
+        line += more
+    return line[:-1].decode(errors="replace")
+
+
+class _Flow:
+    """One direction. It reads no more while bytes wait, which carries the back-pressure."""
+
+    def __init__(self, source: socket.socket, target: socket.socket) -> None:
+        self._source = source
+        self._target = target
+        self._unsent = memoryview(b"")
+
+    @property
+    def awaited(self) -> tuple[int, int]:
+        return (self._target.fileno(), select.POLLOUT) if self._unsent else (self._source.fileno(), select.POLLIN)
+
+    def advance(self) -> None:
+        with suppress(BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError):
+            if not self._unsent:
+                self._unsent = memoryview(self._source.recv(_BUFFER_BYTES))
+                if not self._unsent:
+                    raise ConnectionResetError
+            while self._unsent:
+                self._unsent = self._unsent[self._target.send(self._unsent) :]
+
+
 def _join(caller: socket.socket, agent: socket.socket) -> None:
-    caller.settimeout(None)
-    agent.settimeout(None)
-    inward = threading.Thread(target=_pass_on, args=(caller, agent), daemon=True)
-    inward.start()
-    _pass_on(agent, caller)
-    inward.join()
+    """Copy until either side ends. One thread does both directions, since two may not share a TLS connection."""
+    caller.setblocking(False)
+    agent.setblocking(False)
+    flows = _Flow(agent, caller), _Flow(caller, agent)
+    while True:
+        (first_fd, first_event), (second_fd, second_event) = awaited = [flow.awaited for flow in flows]
+        poll = select.poll()
+        poll.register(first_fd, first_event)
+        poll.register(second_fd, second_event | (first_event if first_fd == second_fd else 0))
+        ready = dict(poll.poll())
+        for flow, (fd, event) in zip(flows, awaited, strict=True):
+            if ready.get(fd, 0) & (event | select.POLLHUP | select.POLLERR):
+                flow.advance()
 
 
-def _pass_on(source: socket.socket, target: socket.socket) -> None:
-    """Copy until either side ends, then end both. Blocking sends carry the back-pressure."""
-    with suppress(OSError):
-        while data := source.recv(_BUFFER_BYTES):
-            target.sendall(data)
-    for end in (source, target):
-        with suppress(OSError):
-            end.shutdown(socket.SHUT_RDWR)
+def _tls_context(identity: str) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.minimum_version, context.num_tickets = ssl.TLSVersion.TLSv1_3, 0
+    context.load_cert_chain(identity)
+    return context
 
 
 def _end_with_worker() -> None:
@@ -126,8 +173,10 @@ def _end_with_worker() -> None:
 
 
 def main() -> None:
-    fd, folder, isolation, public_key, host_id = sys.argv[1:]
-    gateway = Gateway(TicketChecker(public_key, host_id), Isolation(isolation))
+    fd, folder, isolation, public_key, host_id, identity = sys.argv[1:]
+    gateway = Gateway(
+        TicketChecker(public_key, host_id), Isolation(isolation), _tls_context(identity) if identity else None
+    )
     os.chroot(folder)
     os.chdir("/")
     os.setgroups([])

@@ -7,6 +7,7 @@ It starts out unclaimed, as in the warm pool, and serves at most one sandbox. Th
     machines/ID/env.json    that sandbox's variables, which Redis forgets once it runs
     machines/ID/pins        the folders of the cache that it uses
     gateway/SANDBOX.EPOCH   a hard link to agent.sock; this folder is all that the gateway can see
+    gateway.pem             the gateway's key and certificate
     cache/                  artifacts, and what is derived from them
 """
 
@@ -51,6 +52,7 @@ class HostFolder:
         self.root = settings.state_path.resolve() / "host"
         self.machines = self.root / "machines"
         self.gateway = self.root / "gateway"
+        self.gateway_identity = self.root / "gateway.pem"
         self.cache = self.root / "cache"
         self.spare_cgroup_root = self.root / "cgroup2"
         # Named after the folder, so that several farms can share a computer.

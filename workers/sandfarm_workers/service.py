@@ -11,6 +11,7 @@ import threading
 from collections.abc import Callable
 
 import structlog
+from msgspec.structs import replace
 from redis import RedisError
 
 from sandfarm_core.errors import HostError, SetupError
@@ -27,6 +28,7 @@ from sandfarm_workers.backends.firecracker import FirecrackerBackend
 from sandfarm_workers.batch.work import BatchWork
 from sandfarm_workers.failover import FailoverRepair
 from sandfarm_workers.gateway import GatewayProcess
+from sandfarm_workers.gateway_identity import certificate_hash
 from sandfarm_workers.heartbeats import Heartbeats
 from sandfarm_workers.leases import Leases
 from sandfarm_workers.machines import HostFolder
@@ -82,7 +84,8 @@ def _serve(settings: Settings, host: HostFolder) -> None:
     sandboxes = HostSandboxes(host_id, store, tenancy, saved_states)
     transitions = HostTransitions(settings, store, backend, tenancy, sandboxes, saved_states)
     batch = BatchWork(settings, host_id, store, tenancy, leases, artifacts, objects)
-    gateway = GatewayProcess(listener, host.gateway, backend.isolation, settings.public_key, host_id)
+    offer = replace(offer, gateway_certificate=certificate_hash(settings, host))
+    gateway = GatewayProcess(listener, host, offer, settings.public_key)
     gateway.keep_running()
 
     store.database.wait_until_reachable()

@@ -17,6 +17,7 @@ import structlog
 from sandfarm_core.errors import RequestError, SetupError
 from sandfarm_core.records import RECORD_VERSION
 from sandfarm_core.redis_connections import pool_options
+from sandfarm_core.redis_pool import Pool
 from sandfarm_core.settings import Settings
 from sandfarm_core.states import OPERATION_MOVES, SANDBOX_MOVES, TASK_MOVES
 
@@ -71,7 +72,7 @@ class Database:
         settings.require("redis_url")
         options = pool_options(settings.redis_url, timeout_s)
         options = {"max_connections": max_connections, "timeout": timeout_s} | options
-        pool = redis.BlockingConnectionPool(**options)  # type: ignore[no-untyped-call]
+        pool = Pool(**options)
         # Typed as Any, since redis-py declares every reply as "a value or an awaitable".
         self.redis: Any = _Client(connection_pool=pool)
         channel_prefix = f"sf:{pool.connection_kwargs.get('db', 0)}"  # Channels ignore database numbers.

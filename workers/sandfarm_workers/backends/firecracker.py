@@ -100,7 +100,8 @@ class FirecrackerBackend(Backend):
 
         def start(machine: Machine) -> None:
             self._load(self._jail(machine, release, snapshot.folder / DISK), shape, snapshot.folder)
-            self._wake_agent(machine)
+            self.agent.spend_first_connection(machine)
+            self._wake_agent(machine, exact_clock=False)  # Its claim sets the clock again.
 
         return start
 
@@ -138,8 +139,8 @@ class FirecrackerBackend(Backend):
     def _vmm(self, machine: Machine) -> Vmm:
         return Vmm(machine, self._firecracker, self._host.patience_s)
 
-    def _wake_agent(self, machine: Machine, within_s: float = 30) -> None:
-        self.agent.tell(machine, "resume", within_s=within_s, entropy=os.urandom(64).hex())
+    def _wake_agent(self, machine: Machine, within_s: float = 30, *, exact_clock: bool = True) -> None:
+        self.agent.tell(machine, "resume", within_s=within_s, exact_clock=exact_clock, entropy=os.urandom(64).hex())
 
     def _jail(self, machine: Machine, release: Artifact, disk: Path, tools_key: str | None = None) -> Vmm:
         origin = _Origin(tools=tools_key or self._tools_key, host_kind=self.host_kind)
