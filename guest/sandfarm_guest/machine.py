@@ -15,6 +15,7 @@ _RNDRESEEDCRNG = 0x5207
 # Kept from commands, so that the agent's pages stay in memory while a command runs out of it.
 _AGENT_RESERVE_BYTES = 16 << 20
 _FREEZE_S = 5
+_RANDOM, _BOOT_ID, _MS_BIND = "/proc/sys/kernel/random", "/dev/.boot_id", 4096
 
 
 def write_file(path: str, text: str) -> None:
@@ -76,6 +77,17 @@ class Container(Machine):
             os.dup2(nothing.fileno(), 0)
         os.mkdir(self.commands_cgroup)
         write_file(f"{self.commands_cgroup}/cgroup.type", "threaded")
+        _take_own_boot_id()
+
+
+def _take_own_boot_id() -> None:
+    """Programs tell by it that their machine has restarted, and the host's would show which sandboxes share one."""
+    import _ctypes  # without `ctypes`, which would take a tenth of the agent's start
+
+    with open(f"{_RANDOM}/uuid") as fresh:
+        write_file(_BOOT_ID, fresh.read())
+    mount = _ctypes.dlsym(_ctypes.dlopen("libc.so.6"), "mount")
+    _ctypes.call_function(mount, (_BOOT_ID.encode(), f"{_RANDOM}/boot_id".encode(), None, _MS_BIND, None))
 
 
 class MicroVM(Machine):

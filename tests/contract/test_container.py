@@ -43,3 +43,12 @@ socket.create_server(("127.0.0.1", 80)).close()
     work = "git init -q . && python3 -m venv --without-pip env && curl -s file:///etc/hostname && mv /opt /opt2"
     assert box.run(work, user="root").stdout == "sandbox\n"
     assert box.run("test -d /opt2").exit_code == 0
+
+
+def test_each_start_has_a_boot_id_of_its_own(container_farm, box):
+    read = "cat /proc/sys/kernel/random/boot_id"
+    first = box.run(read).stdout.strip()
+
+    box.suspend()
+
+    assert len({first, box.run(read).stdout.strip(), container_farm.worker.shell(read)}) == 3

@@ -28,8 +28,9 @@ def try_connecting(sandbox, host, port, timeout=2):
 
 
 def test_the_isolation_level_is_reported_truthfully(farm, sandbox):
-    hosts_boot = farm.worker.shell("cat /proc/sys/kernel/random/boot_id")
-    shares_kernel = sandbox.run("cat /proc/sys/kernel/random/boot_id").stdout.strip() == hosts_boot
+    boot_id = "/proc/sys/kernel/random/boot_id"
+    kernels_own = sandbox.run(f"umount {boot_id}; cat {boot_id}", user="root")  # A container has its own on top.
+    shares_kernel = kernels_own.stdout.strip() == farm.worker.shell(f"cat {boot_id}")
 
     assert sandbox.isolation == farm.isolation == ("container" if shares_kernel else "microvm")
 
