@@ -37,8 +37,9 @@ new one, indexes it, logs it and publishes it. All keys begin with `sf:`. KIND i
     ended                          zset    `KIND:ID` by end time, for retention
     templates                      hash    name to record
     scheduler-lease                string  the scheduler in charge, for seconds
+    reply:CALLER                   string  a worker thread's latest reply, so that it can repeat a call, for a day
 
-`search.py` and `stats.py` list the keys that serve polling.
+The other modules of this package, and `hosts.lua`, list the keys that are theirs alone.
 
 The channel `sf:DB:changes` carries `PROJECT ID STATE`, and `sf:DB:room` says that the queue may be able to move.
 """
