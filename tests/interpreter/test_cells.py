@@ -28,6 +28,13 @@ def test_output_of_children_is_whole_and_in_order(notebook):
     assert (result.stdout, result.stderr, "".join(seen)) == ("é\u2028\nb\nd", "c\n", result.stdout)
 
 
+def test_modules_come_from_the_working_folder_and_from_where_pip_puts_them(notebook):
+    notebook.files.write("near.py", "n = 6")
+    notebook.files.write(".local/lib/python3.11/site-packages/installed.py", "n = 7")
+
+    assert notebook.run_code("import near, installed; near.n * installed.n").text == "42"
+
+
 def test_a_cell_may_close_its_output(notebook):
     assert notebook.run_code("import sys; sys.stdout.close()").reason == "ok"
     assert notebook.run_code("print(1)").stdout == "1\n"

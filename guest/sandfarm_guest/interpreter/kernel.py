@@ -97,18 +97,19 @@ def _reopen_streams() -> None:
             setattr(sys, name, os.fdopen(fd, "w", 1, errors="backslashreplace", closefd=False))
 
 
-def _admit_user_packages() -> None:
-    """Python ignores the folder into which pip will install, if that does not exist yet."""
-    folder = site.getusersitepackages()
-    if folder not in sys.path:
+def _extend_import_path() -> None:
+    """The working folder comes after the standard library, as in Jupyter, so that a `random.py` breaks nothing."""
+    user_packages, system_packages = site.getusersitepackages(), site.getsitepackages()[0]
+    if user_packages not in sys.path:  # Python ignores the folder into which pip will install, until that exists.
         with suppress(OSError):
-            os.makedirs(folder)
-            sys.path.insert(sys.path.index(site.getsitepackages()[0]), folder)
+            os.makedirs(user_packages, exist_ok=True)
+        sys.path.insert(sys.path.index(system_packages), user_packages)
+    sys.path.insert(sys.path.index(user_packages), "")
 
 
 if __name__ == "__main__":
     sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")  # type: ignore[union-attr]
-    _admit_user_packages()
     app = KernelApp.instance(config=Config(_CONFIG))
     app.initialize()
+    _extend_import_path()
     app.start()

@@ -11,10 +11,11 @@ from sandfarm_workers.templates import debian
 from sandfarm_workers.templates.artifacts import BASE_FOLDER, Recipe
 
 # With all that they depend on, except the debugger and the completer, which only an editor uses.
+# matplotlib is the series that E2B has: the next one drops arguments that much code uses, such as boxplot's `labels`.
 _WHEELS = """
 asttokens==3.0.2 comm==0.2.3 contourpy==1.3.3 cycler==0.12.1 executing==2.3.0 fonttools==4.69.1 ipykernel==7.4.0
 ipython==9.19.1 ipython-pygments-lexers==1.2.0 jupyter-client==8.10.0 jupyter-core==5.9.1 kiwisolver==1.5.1
-matplotlib==3.11.2 matplotlib-inline==0.2.2 nest-asyncio2==1.7.4 numpy==2.4.6 packaging==26.4 pandas==3.1.2
+matplotlib==3.10.9 matplotlib-inline==0.2.2 nest-asyncio2==1.7.4 numpy==2.4.6 packaging==26.4 pandas==3.1.2
 pexpect==4.9.0 pillow==13.0.0 platformdirs==4.16.0 prompt-toolkit==3.0.53 psutil==7.2.2 ptyprocess==0.7.0
 pure-eval==0.2.4 pygments==2.21.1 pyparsing==3.3.4 python-dateutil==4.0.0 pyzmq==27.3.0 stack-data==0.6.3
 tornado==6.6.2 traitlets==5.16.1 typing-extensions==4.16.0 tzdata==2026.6 wcwidth==0.9.6
