@@ -7,6 +7,7 @@ import httpx
 import pytest
 from e2b import Sandbox, TimeoutException
 
+from sandfarm import InvalidRequest
 from sandfarm_api.compat.e2b import tokens
 from sandfarm_api.compat.e2b.envd import filesystem, process, signatures
 from sandfarm_core.errors import RequestError
@@ -112,6 +113,10 @@ def test_ports_are_public_only_where_the_owner_asked(e2b_farm):
     assert "Host: app:8000" in visit(e2b_farm, sbx.get_host(8000), "/files?path=mirror.py", headers=wire.headers).text
     signed = httpx.URL(sbx.download_url("mirror.py")).raw_path.decode()
     assert visit(e2b_farm, sbx.get_host(49983), signed).text == MIRROR
+    native = e2b_farm.e2b_client.get(sbx.sandbox_id).ports
+    assert {each.port: each.public for each in native.list()} == {8000: True, 49983: False, 49999: False}
+    with pytest.raises(InvalidRequest, match="stays public"):
+        native.unpublish(8000)
 
     sbx.kill()
     reply = visit(e2b_farm, sbx.get_host(8000))

@@ -5,12 +5,14 @@ from typing import Annotated, Any
 from marshmallow import Schema, fields, validate
 from msgspec import Meta, Struct
 
+from sandfarm_api.compat.e2b.options import has_public_traffic
 from sandfarm_api.endpoints import Call, Routes
 from sandfarm_api.fields import Timestamp
 from sandfarm_api.guests import guest_link
 from sandfarm_api.ports.addresses import PORT_HEADER, SANDBOX_HEADER, port_number, port_url
 from sandfarm_api.ports.admission import TOKEN_HEADER, TOKEN_PARAMETER
 from sandfarm_api.schemas import page_of
+from sandfarm_core.errors import invalid
 from sandfarm_core.records import Sandbox
 from sandfarm_core.settings import DAY_S
 from sandfarm_core.store.ports import PublicPorts, public_ports
@@ -48,13 +50,15 @@ class PortTokenSchema(PortSettingSchema):
 def _describe(call: Call, sandbox: Sandbox, port: int) -> dict[str, Any]:
     return {
         "port": port,
-        "public": port in public_ports(sandbox),
+        "public": port in public_ports(sandbox) or has_public_traffic(sandbox, port),
         "url": port_url(call.farm.settings, sandbox.id, port),
     }
 
 
 def _set_public(call: Call, sandbox_id: str, port: str, is_public: bool) -> dict[str, Any]:
     sandbox, number = call.farm.live_sandbox(call.project, sandbox_id), port_number(port)
+    if not is_public and has_public_traffic(sandbox, number):
+        raise invalid("port", "stays public, since the sandbox was made with E2B's `allow_public_traffic=True`")
     changed = PublicPorts(call.farm.store.database).set(call.project, sandbox.id, number, is_public=is_public)
     return _describe(call, changed, number)
 

@@ -8,6 +8,8 @@ from msgspec import Struct
 from sandfarm_core.records import Sandbox
 from sandfarm_core.states import OperationKind
 
+ENVD_PORT, INTERPRETER_PORT = 49983, 49999
+
 
 class Options(Struct, frozen=True, kw_only=True):
     """The defaults are those of a sandbox that was made natively."""
@@ -25,6 +27,10 @@ class Options(Struct, frozen=True, kw_only=True):
 
 def options_of(sandbox: Sandbox) -> Options:
     return msgspec.json.decode(sandbox.annex, type=Options) if sandbox.annex else Options()
+
+
+def has_public_traffic(sandbox: Sandbox, port: int) -> bool:
+    return port not in (ENVD_PORT, INTERPRETER_PORT) and options_of(sandbox).public_traffic
 
 
 def is_paused(sandbox: Sandbox) -> bool:

@@ -6,17 +6,10 @@ from werkzeug.routing import Rule
 from sandfarm_api.compat.e2b import tokens
 from sandfarm_api.compat.e2b.envd import filesystem, process, transfers
 from sandfarm_api.compat.e2b.envd.errors import NOT_FOUND, error_response, refusal
-from sandfarm_api.compat.e2b.envd.ports import (
-    ENVD_PORT,
-    ENVD_TOKEN_HEADER,
-    INTERPRETER_PORT,
-    TRAFFIC_TOKEN_HEADER,
-    is_all_public,
-    serve_port,
-)
+from sandfarm_api.compat.e2b.envd.ports import ENVD_TOKEN_HEADER, TRAFFIC_TOKEN_HEADER, is_all_public, serve_port
 from sandfarm_api.compat.e2b.envd.signatures import SignedUrl, SignerSearch
 from sandfarm_api.compat.e2b.envd.target import Target
-from sandfarm_api.compat.e2b.options import is_paused
+from sandfarm_api.compat.e2b.options import ENVD_PORT, INTERPRETER_PORT, is_paused
 from sandfarm_api.farm import Farm, current_farm
 from sandfarm_api.ports.addresses import Address, address_of_host, port_number, requested_address
 from sandfarm_api.ports.admission import TOKEN_PARAMETER

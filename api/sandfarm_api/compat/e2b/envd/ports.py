@@ -7,7 +7,7 @@ from flask import Response, request
 from sandfarm_api.compat.e2b import tokens
 from sandfarm_api.compat.e2b.envd.errors import NOT_FOUND, is_gone, refusal
 from sandfarm_api.compat.e2b.envd.target import reachable_sandbox
-from sandfarm_api.compat.e2b.options import options_of
+from sandfarm_api.compat.e2b.options import INTERPRETER_PORT, has_public_traffic, options_of
 from sandfarm_api.failures import as_request_error
 from sandfarm_api.farm import Farm
 from sandfarm_api.ports.addresses import Address
@@ -16,9 +16,7 @@ from sandfarm_api.ports.entrance import for_visitors
 from sandfarm_api.ports.proxy import proxy, request_target
 from sandfarm_api.ports.tunnel import Pass
 from sandfarm_core.errors import RequestError
-from sandfarm_core.records import Sandbox
 
-ENVD_PORT, INTERPRETER_PORT = 49983, 49999
 ENVD_TOKEN_HEADER, TRAFFIC_TOKEN_HEADER = "X-Access-Token", "E2B-Traffic-Access-Token"
 
 # The SDKs send only the traffic token here. It is often shared with an app's visitors, so it must not run code.
@@ -27,7 +25,7 @@ _CONTEXTS = re.compile(r"/contexts(/[A-Za-z0-9_-]+(/restart)?)?")
 
 def is_all_public(farm: Farm, address: Address) -> bool:
     (sandbox,) = farm.store.sandboxes.get_many([address.sandbox_id])
-    return sandbox is not None and _is_public_traffic(sandbox, address.port)
+    return sandbox is not None and has_public_traffic(sandbox, address.port)
 
 
 def serve_port(farm: Farm, address: Address) -> Response:
@@ -76,12 +74,8 @@ def _has_traffic_token(address: Address, own: tokens.Tokens) -> bool:
     return may_open and tokens.matches(request.headers.get(TRAFFIC_TOKEN_HEADER), own.traffic)
 
 
-def _is_public_traffic(sandbox: Sandbox, port: int) -> bool:
-    return port not in (ENVD_PORT, INTERPRETER_PORT) and options_of(sandbox).public_traffic
-
-
 def _admit_public(farm: Farm, address: Address) -> Pass | None:
     (sandbox,) = farm.store.sandboxes.get_many([address.sandbox_id])
-    if sandbox and _is_public_traffic(sandbox, address.port):
+    if sandbox and has_public_traffic(sandbox, address.port):
         return Pass(sandbox.project, sandbox.id, address.port)
     return admit_public(farm, address)
