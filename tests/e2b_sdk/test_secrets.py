@@ -43,6 +43,18 @@ def test_a_rule_that_cannot_be_honoured_is_refused(e2b_farm, network, complaint)
         Sandbox.create(network=network)
 
 
+def test_another_project_cannot_check_a_guess_against_the_name_of_a_header(e2b_farm, point_sdks):
+    def stored_name():
+        Sandbox.create(network=adding("a-value"))
+        (secret,) = Secrets(e2b_farm.store.database, e2b_farm.e2b_client.keys.current().project).all()
+        return secret.name
+
+    first = stored_name()
+    point_sdks(e2b_farm)
+
+    assert stored_name() != first
+
+
 def test_the_headers_of_ended_sandboxes_do_not_fill_the_project(e2b_farm):
     project, sealer = e2b_farm.e2b_client.keys.current().project, Sealer(e2b_farm.settings.secrets_key)
     secrets = Secrets(e2b_farm.store.database, project)

@@ -90,8 +90,9 @@ class Vault:
         raise not_found("secret", name)
 
     def bind_literal(self, value: str, binding: Binding) -> str:
-        """The name is shown to read-only keys, so it must be of no help in guessing the value."""
-        digest = hmac.digest(self._farm.settings.secrets_key.encode(), msgspec.json.encode([value, binding]), "sha256")
+        """The name is shown to read-only keys, so it must not let them check a guess, even in another project."""
+        text = msgspec.json.encode([self._project, value, binding])
+        digest = hmac.digest(self._farm.settings.secrets_key.encode(), text, "sha256")
         return self._secrets.put(self._sealer, f"{_DERIVED}literal-{digest.hex()[:32]}", value, binding).name
 
     def make_room(self) -> None:
