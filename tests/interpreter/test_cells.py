@@ -157,7 +157,10 @@ def test_contexts_are_apart_and_a_restart_ends_the_running_cell(notebook):
         assert is_running.wait(60)
         assert "busy" in notebook.run_code("1", context=context, timeout=0.1).error.value
         assert notebook.run_code("mine").text == "1"
-        notebook.contexts.restart(context)
+        waiting = {"code": SLEEP["python"], "context_id": context.id}
+        with notebook.ports.http(49999) as server, server.stream("POST", "/execute", json=waiting) as queued:
+            notebook.contexts.restart(context)
+            assert b"the context was restarted" in queued.read()
     assert stuck.result().reason == "crashed"
     assert notebook.run_code("os", context=context).error.name == "NameError"
     notebook.contexts.remove(context)

@@ -28,7 +28,7 @@ class Context:
         self._turn = asyncio.Lock()
         self._runner: Runner | None = None
         self._env: dict[str, str] = {}  # the sandbox's variables, as the runner has them
-        self._oom_kills = 0
+        self._oom_kills = self._restarts = 0
         self._has_state = self._is_removed = False
         self._untold_loss = ""
 
@@ -41,6 +41,7 @@ class Context:
                 await self._living_runner()
 
     async def restart(self) -> None:
+        self._restarts += 1
         self._kill()
         async with self._turn:
             self._discard()
@@ -55,6 +56,7 @@ class Context:
 
     async def run(self, cell: Cell) -> None:
         """The cell's timeout applies to its wait for other cells, and again to its own run."""
+        restarts = self._restarts
         try:
             async with asyncio.timeout(cell.timeout_s):
                 await self._turn.acquire()
@@ -62,7 +64,9 @@ class Context:
             return cell.fail("Timeout", "the cell did not start: the context is busy with another", reason="timeout")
         try:
             runner = await self._living_runner()
-            if not cell.stopped.is_set():
+            if self._restarts != restarts:  # It would hold the restart up, which would then discard its work.
+                cell.fail("KernelDied", "the cell did not start: the context was restarted", reason="crashed")
+            elif not cell.stopped.is_set():
                 await self._run_in(runner, cell)
         except StartFailed as error:
             cell.fail("KernelDied", str(error), reason="crashed")
