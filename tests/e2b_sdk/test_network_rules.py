@@ -45,6 +45,13 @@ def test_denying_everything_leaves_the_allowed_names():
     assert [reaches(host, INTERNET, ["*.example.test"]) for host in hosts] == [True, True]
 
 
+@pytest.mark.parametrize(("deny", "internet"), [([EVERYWHERE], None), ([], False)])
+def test_a_denied_range_still_binds_the_allowed_names_when_all_else_is_denied(deny, internet):
+    egress = {"allow_out": ["a.test"], "deny_out": [*deny, "203.0.113.0/24"]}
+
+    assert native_policy(INTERNET, egress, internet)["deny"] == [{"host": "203.0.113.0/24"}]
+
+
 def test_internet_access_is_what_the_template_or_else_the_operator_says():
     def usual(policy=None, **settings):
         template = Template(name="t", release="r", network=policy and parse_policy(policy).encode())

@@ -81,7 +81,7 @@ def native_policy(
     denied = [_range(entry) or _refuse_name(entry) for entry in egress["deny_out"]]
     allowed = [_range(entry) or entry for entry in egress["allow_out"]]
     if internet_access is False or _EVERYWHERE in denied:
-        usual, denied = {**usual, "allow": []}, []
+        usual, denied = {**usual, "allow": []}, [network for network in denied if network.prefixlen]
     for hole in allowed:
         if not isinstance(hole, str):
             denied = [rest for network in denied for rest in _without(network, hole)]
