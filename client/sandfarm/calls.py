@@ -9,7 +9,7 @@ from typing import Any, Generic, Protocol, TypeVar
 from urllib.parse import quote, urlencode
 
 from sandfarm import models
-from sandfarm.errors import InvalidRequest, SandboxEnded
+from sandfarm.errors import InvalidRequest, SandboxEnded, SandfarmError
 from sandfarm.models import Operation, Process, SandboxInfo, parse
 
 T = TypeVar("T")
@@ -45,6 +45,7 @@ class Call(Generic[T]):
     json: Any = None
     content: Any = None
     repeatable: bool = True
+    max_reply_bytes: int | None = None  # of a reply that is read whole, if a sandbox writes it
 
     @property
     def target(self) -> str:
@@ -56,6 +57,10 @@ class Call(Generic[T]):
         if self.json is None:
             return dict(self.headers), self.content
         return {**self.headers, "Content-Type": "application/json"}, json.dumps(self.json)
+
+    def require_room(self, size: int) -> None:
+        if self.max_reply_bytes is not None and size > self.max_reply_bytes:
+            raise SandfarmError(f"the sandbox's reply is over {self.max_reply_bytes} bytes", "bad_reply")
 
     def continued(self, cursor: str) -> "Call[T]":
         return replace(self, query={**self.query, "cursor": cursor})

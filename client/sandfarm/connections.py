@@ -22,14 +22,22 @@ _MAX_KEPT = 128
 class Response:
     """A reply whose body is yet to be read."""
 
-    def __init__(self, raw: urllib3.BaseHTTPResponse) -> None:
+    def __init__(self, raw: urllib3.BaseHTTPResponse, call: Call[Any]) -> None:
+        self._call = call
         self._raw = raw
         self.status_code = raw.status
         self.headers: Mapping[str, str] = raw.headers
         self.content = b""
 
     def read(self) -> None:
-        self.content = self._raw.read()
+        if self._call.max_reply_bytes is None:
+            self.content = self._raw.read()
+            return
+        content = bytearray()
+        for block in self.iter_bytes():
+            content += block
+            self._call.require_room(len(content))
+        self.content = bytes(content)
 
     def json(self) -> Any:
         return json.loads(self.content)
@@ -84,7 +92,7 @@ class Connections:
                 preload_content=False,
             )
             try:
-                yield Response(raw)
+                yield Response(raw, call)
             finally:
                 if raw.connection:  # The body has not been read to its end.
                     raw.close()

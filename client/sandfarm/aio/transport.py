@@ -31,8 +31,7 @@ class AsyncTransport:
         while True:
             try:
                 async with self.open(call) as response:
-                    await response.aread()
-                    return call.read(response)
+                    return call.read(await _read_whole(response, call))
             except SandfarmError as error:
                 await asyncio.sleep(backoff.pause_after(error))
 
@@ -67,10 +66,23 @@ class AsyncTransport:
             try:
                 with expecting_json(self.connection):
                     async with aclosing(await self._http.send(request, stream=True)) as response:
+                        if call.max_reply_bytes is not None:  # httpx would unpack a block to any size.
+                            response.headers.pop("Content-Encoding", None)
                         if response.is_success:
                             yield response
                             return
-                        await response.aread()
+                        refusal = await _read_whole(response, call)
             except httpx.TransportError as error:
                 raise unreachable(self.connection.url, error) from error
-            await asyncio.sleep(throttle.pause_after(response))
+            await asyncio.sleep(throttle.pause_after(refusal))
+
+
+async def _read_whole(response: httpx.Response, call: Call[Any]) -> httpx.Response:
+    if call.max_reply_bytes is None:
+        await response.aread()
+        return response
+    content = bytearray()
+    async for block in response.aiter_bytes():
+        content += block
+        call.require_room(len(content))
+    return httpx.Response(response.status_code, headers=response.headers, content=bytes(content))
