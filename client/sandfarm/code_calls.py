@@ -3,7 +3,8 @@
 import binascii
 import dataclasses
 import json
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, TypedDict, TypeVar
 from urllib.parse import quote
@@ -20,6 +21,9 @@ LAUNCH_TIMEOUT_S = 180
 _PORT = "49999"
 _NO_SUCH_PROGRAM = 127
 _BINARY = ("png", "jpeg", "pdf")
+_TEXT = ("text", "html", "markdown", "latex", "svg", "javascript")
+# A cell can put a server of its own in the interpreter's place, so that one's limits are no protection.
+MAX_CELL_BYTES, MAX_REPLY_BYTES = 20 << 20, 1 << 20
 
 
 class CodeOptions(TypedDict, total=False):
@@ -34,7 +38,7 @@ class CodeOptions(TypedDict, total=False):
 
 class CodeCalls:
     def __init__(self, sandbox_id: str) -> None:
-        self._headers = {"Sandfarm-Sandbox": sandbox_id, "Sandfarm-Port": _PORT}
+        self._headers = {"Sandfarm-Sandbox": sandbox_id, "Sandfarm-Port": _PORT, "Accept-Encoding": "identity"}
 
     def execute(self, code: str, options: CodeOptions) -> Call[None]:
         if unknown := options.keys() - CodeOptions.__annotations__.keys():
@@ -62,7 +66,8 @@ class CodeCalls:
         return self._call("DELETE", f"/contexts/{quote(_id_of(context), safe='')}", lambda _: None)
 
     def _call(self, method: str, path: str, read: Callable[[Any], T], body: Any = None) -> Call[T]:
-        return Call(method, path, read, headers=self._headers, json=body, repeatable=method == "GET")
+        options: dict[str, Any] = {"repeatable": method == "GET", "max_reply_bytes": MAX_REPLY_BYTES}
+        return Call(method, path, read, headers=self._headers, json=body, **options)
 
 
 def _id_of(context: CodeContext | str) -> str:
@@ -95,13 +100,33 @@ class CellReader:
         self._error: CodeError | None = None
         self._count: int | None = None
         self._end: dict[str, Any] = {}
+        self._unfinished_line = bytearray()
+        self._size = 0
+        # The timeout applies to the wait for other cells and to the run. A kernel may have to start in between.
+        self._patience_s = 2 * (options.get("timeout") or float("inf")) + LAUNCH_TIMEOUT_S
+        self._waiting_since: float | None = None
 
-    def feed(self, line: str) -> object:
-        """Returns what a callback returned, in case that must be awaited."""
+    def feed(self, block: bytes) -> Iterator[object]:
+        """Yields what the callbacks return, in case that must be awaited. Their time is not the cell's."""
+        if self._waiting_since is not None:
+            self._patience_s -= time.monotonic() - self._waiting_since
+        if self._patience_s < 0:
+            raise SandfarmError("the code interpreter did not stop the cell at its timeout", "bad_reply")
+        self._unfinished_line += block
+        if b"\n" in block:
+            *lines, self._unfinished_line = self._unfinished_line.split(b"\n")
+            yield from map(self._take, lines)
+        if self._size + len(self._unfinished_line) > MAX_CELL_BYTES:
+            raise SandfarmError(f"the code interpreter sent over {MAX_CELL_BYTES >> 20} MiB for a cell", "bad_reply")
+        self._waiting_since = time.monotonic()
+
+    def _take(self, line: bytearray) -> object:
         try:
             kind, output = self._read(json.loads(line))
-        except (ValueError, LookupError, TypeError):
-            raise SandfarmError(f"the code interpreter sent {line[:200]!r}", "bad_reply") from None
+        except (ValueError, LookupError, TypeError, RecursionError):
+            raise SandfarmError(f"the code interpreter sent {bytes(line[:200])!r}", "bad_reply") from None
+        if kind != "keepalive":
+            self._size += len(line)
         if output is None:
             return None
         self._outputs[kind].append(output)
@@ -133,8 +158,9 @@ class CellReader:
 
 
 def _display(event: dict[str, Any]) -> Display:
-    """A cell may show anything as a picture. What is not base64 is left out."""
+    """A cell may show anything in any format. A picture that is not base64 is left out, as is text that is none."""
     formats: dict[str, Any] = {field.name: event.get(field.name) for field in dataclasses.fields(Display)}
+    formats |= {name: None for name in _TEXT if not isinstance(formats[name], str)}
     for name in _BINARY:
         text, formats[name] = formats[name], None
         with suppress(ValueError, TypeError):

@@ -43,8 +43,8 @@ class Contexts:
 
         def execute() -> CodeResult:
             with self._transport.open(call) as response:
-                for line in response.iter_lines():
-                    reader.feed(line)
+                for block in response.iter_bytes():
+                    list(reader.feed(block))
             return reader.result()
 
         return self._with_server(execute)

@@ -40,8 +40,8 @@ class AsyncContexts:
 
         async def execute() -> CodeResult:
             async with self._transport.open(call) as response:
-                async for line in response.aiter_lines():
-                    if inspect.isawaitable(called := reader.feed(line)):
+                async for block in response.aiter_bytes():
+                    for called in filter(inspect.isawaitable, reader.feed(block)):
                         await called
             return reader.result()
 
