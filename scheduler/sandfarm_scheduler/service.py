@@ -3,6 +3,7 @@
 import signal
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 import structlog
@@ -76,19 +77,33 @@ class _Scheduler:
 
     def _keep_time(self) -> bool:
         """What users time to the second. Like every duty, it returns whether it left work undone."""
-        self._draining.advance()
-        return self.upkeep.expire_overdue() | self.upkeep.rest_idle() | self.upkeep.fail_late_tasks()
+        upkeep = self.upkeep
+        return _do_each(self._draining.advance, upkeep.expire_overdue, upkeep.rest_idle, upkeep.fail_late_tasks)
 
     def _recover_and_tidy(self) -> bool:
-        upkeep, watch, timeout_s = self.upkeep, self._watch, self._settings.host_timeout_s
-        watch.begin_round(self._store.database.now())
-        # Hosts and tasks are blamed only for silence during which Redis could have heard them.
+        self._watch.begin_round(self._store.database.now())
+        return _do_each(
+            self._judge_hosts,
+            lambda: self._watch.has_lasted(LEASE_S) and self.upkeep.retry_lost_tasks(self._watch.now),
+            self._demand.publish_if_due,
+            self._store.stats.sample_if_due,
+            self.upkeep.redispatch_stalled,
+            lambda: self.upkeep.forget_ended(self._settings.retention_s),
+        )
+
+    def _judge_hosts(self) -> None:
+        """Hosts, like tasks, are blamed only for silence during which Redis could have heard them."""
+        watch, timeout_s = self._watch, self._settings.host_timeout_s
         if watch.has_lasted(timeout_s):
-            upkeep.remove_silent_hosts(timeout_s, watch.now)
+            self.upkeep.remove_silent_hosts(timeout_s, watch.now)
         elif watch.has_lasted(LEASE_S):
-            upkeep.notice_mass_silence(timeout_s, watch.now)
-        is_behind = watch.has_lasted(LEASE_S) and upkeep.retry_lost_tasks(watch.now)
-        self._demand.publish_if_due()
-        with suppress(OutOfMemoryError):  # The duties below are the ones that free memory.
-            self._store.stats.sample_if_due()
-        return is_behind | upkeep.redispatch_stalled() | upkeep.forget_ended(self._settings.retention_s)
+            self.upkeep.notice_mass_silence(timeout_s, watch.now)
+
+
+def _do_each(*duties: Callable[[], bool | None]) -> bool:
+    """One that a full Redis refuses must not stop the rest, for those are what frees its memory."""
+    has_more = False
+    for duty in duties:
+        with suppress(OutOfMemoryError):
+            has_more |= bool(duty())
+    return has_more

@@ -1,10 +1,13 @@
 """Redis's memory comes back, also once it has run out."""
 
+from types import SimpleNamespace
+
 import pytest
 import redis
 
 from sandfarm_core.records import ProblemSet, Shape, Span, TaskOrder, Template
 from sandfarm_core.states import TaskKind
+from sandfarm_scheduler.service import _Scheduler
 from tests.store import test_tasks as jobs
 from tests.store.test_quotas import running
 
@@ -27,6 +30,24 @@ def test_a_full_redis_still_hears_hosts_and_forgets_what_has_ended(world):
         world.redis.config_set("maxmemory", 0)
 
     assert world.store.hosts.get("new")
+    assert world.store.sandboxes.get_many([ended.id]) == [None]
+
+
+def test_a_drain_that_a_full_redis_refuses_holds_up_neither_expiry_nor_retention(world):
+    world.heartbeat()
+    ended, _, overdue = running(world), running(world), running(world)
+    world.delete(ended)
+    world.redis.zadd("sf:ended", {f"sandbox:{ended.id}": 0}, xx=True)
+    world.redis.zadd("sf:deadlines", {overdue.id: 0})
+    world.store.hosts.set_draining("host", True)
+    for_one_round = SimpleNamespace(is_set=iter([False, True]).__next__)
+    world.redis.config_set("maxmemory", 1)
+    try:
+        _Scheduler(world.settings).run_while_connected(for_one_round)
+    finally:
+        world.redis.config_set("maxmemory", 0)
+
+    assert world.now(overdue).end_reason == "expired"
     assert world.store.sandboxes.get_many([ended.id]) == [None]
 
 
