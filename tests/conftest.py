@@ -28,7 +28,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 FARMS = ["container_farm", "lab_farm", pytest.param("cgroup2_farm", marks=pytest.mark.full)]
 # Without --full, the lab runs only these: the emulator takes seconds for each test, and half a minute for a snapshot.
 ALWAYS_IN_THE_LAB = re.compile(
-    r"test_(batch|commands)\.py|round_trip|permissions|out_of_memory|out_of_(sight|reach)|firewall|truthfully|garbage"
+    r"test_(batch|commands)\.py|starts_alike|round_trip|permissions|out_of_memory|out_of_(sight|reach)|firewall|truthfully|garbage"
 )
 COSTLY_GROUPS = ["lab_farm", "cgroup2_farm", "egress", "templates"]  # The longest go first.
 

@@ -36,6 +36,7 @@ from sandfarm_api.routes import (
     templates,
 )
 from sandfarm_api.runners import Runners
+from sandfarm_api.server import send_in_one_piece
 from sandfarm_core.logs import configure_logging
 from sandfarm_core.settings import load_settings
 
@@ -69,6 +70,7 @@ def create_app() -> Flask:
     @app.after_request
     def add_headers(response: Response) -> Response:
         if not isinstance(response, GuestResponse):
+            send_in_one_piece(response)
             response.headers["X-Request-Id"] = g.request_id
             response.headers["X-Content-Type-Options"] = "nosniff"
             if "Sandfarm-Error" not in response.headers:  # A closed port is no fault of the farm.

@@ -3,6 +3,7 @@
 import base64
 import re
 import time
+from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -57,15 +58,19 @@ class GuestCommands:
     sandbox_id: str
 
     def start(
-        self, options: dict[str, Any], stdin: bytes, idempotency: Idempotency | None = None, wait_s: float = 0
+        self,
+        options: dict[str, Any],
+        stdin: bytes,
+        idempotency: Idempotency | None = None,
+        wait_s: float = 0,
+        describe: Callable[[str], dict[str, Any]] = lambda session_id: {"session_id": session_id},
     ) -> dict[str, Any]:
-        """Takes the fields of NewCommandSchema. Returns `session_id`, `pid`, and after a wait the output so far."""
+        """Takes the fields of NewCommandSchema. Returns its description, `pid`, and after a wait the output so far."""
         session_id = f"cmd{idempotency.key[:20]}" if idempotency else new_id("cmd")
         with self._link() as link:
             if options.get("terminal"):
                 link.require_version(2, "terminals")
-            started = link.ask(
-                Attached,
+            link.request(
                 "start",
                 id=session_id,
                 fingerprint=idempotency.fingerprint if idempotency else "",
@@ -79,9 +84,11 @@ class GuestCommands:
                     for name in ("command", "cwd", "user", "keep_stdin_open", "terminal", "detached")
                 },
             )
+            description = describe(session_id)  # while the agent is at work
+            started = link.expect(Attached)
             if not wait_s:
                 link.release()
-            return {"session_id": session_id, "pid": started.pid} | (_collect(link, wait_s) if wait_s else {})
+            return description | {"pid": started.pid} | (_collect(link, wait_s) if wait_s else {})
 
     def running(self) -> list[RunningCommand]:
         """Newest first."""
@@ -130,8 +137,7 @@ def _collect(link: GuestLink, wait_s: float) -> dict[str, Any]:
                 reply["truncated"] = True
             elif isinstance(event, Exit):
                 reply["result"] = event
-                link.acknowledge(offsets)
-                link.release()
+                link.release(offsets)
     for channel, name in STREAM_NAMES.items():
         data = output[channel]
         reply |= {name: data.decode(errors="replace"), f"{name}_base64": data, f"{name}_offset": offsets[channel]}

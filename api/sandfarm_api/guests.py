@@ -3,11 +3,13 @@
 import hashlib
 import socket
 import ssl
+import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import structlog
+from redis import RedisError
 
 from sandfarm_api.farm import Farm
 from sandfarm_core.errors import RequestError
@@ -43,6 +45,16 @@ def guest_link(farm: Farm, sandbox: Sandbox) -> Iterator[GuestLink]:
     except OSError as error:
         farm.live_sandbox(sandbox.project, sandbox.id)  # raises the reason, if it has ended
         raise RequestError("unavailable", f"sandbox {sandbox.id} cannot be reached: {error}") from None
+
+
+def connect_ahead(farm: Farm, sandbox: Sandbox) -> None:
+    """Have a link ready for the call that will follow a create. That call reports whatever is wrong."""
+
+    def keep_spare() -> None:
+        with suppress(OSError, RedisError, RequestError, ProtocolError):
+            farm.open_links.keep(connect(farm, sandbox), sandbox)
+
+    threading.Thread(target=keep_spare, daemon=True).start()
 
 
 def connect(farm: Farm, sandbox: Sandbox | Task) -> GuestLink:

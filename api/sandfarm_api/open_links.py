@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+import gevent
 from redis import RedisError
 
 from sandfarm_core.guest_link import GuestLink
@@ -32,6 +33,12 @@ class OpenLinks:
         self._spares: dict[GuestLink, tuple[Sandbox, float]] = {}  # the oldest first
         threading.Thread(target=self._keep_reviewing, name="links", daemon=True).start()
 
+    def keep(self, link: GuestLink, sandbox: Sandbox) -> None:
+        """For a link that awaits a request."""
+        self._spares[link] = sandbox, time.monotonic()
+        gevent.spawn(link.flush)  # once the caller has had its reply
+        self._close_surplus()
+
     def take_spare(self, sandbox: Sandbox) -> GuestLink | None:
         for link, (then, _) in reversed(list(self._spares.items())):
             if then.id == sandbox.id and self._spares.pop(link, None) is not None:
@@ -49,8 +56,7 @@ class OpenLinks:
         finally:
             del self._links[link]
             if link.is_released:
-                self._spares[link] = sandbox, time.monotonic()
-                self._close_surplus()
+                self.keep(link, sandbox)
             else:
                 link.close()
             with suppress(RedisError):

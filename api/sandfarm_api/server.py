@@ -1,11 +1,13 @@
 """gunicorn's gevent worker, which on SIGTERM waits only for requests that another replica cannot take over."""
 
+import gc
 import re
 import socket
 from contextlib import suppress
 from typing import Any
 
 import gevent
+from flask import Response, request
 from gunicorn.workers.ggevent import GeventWorker
 
 # Event streams and commands' websockets. They need not ever end, and their clients resume where they were.
@@ -17,6 +19,7 @@ class Worker(GeventWorker):  # type: ignore[misc]
     def run(self) -> None:
         self._idle: set[socket.socket] = set()  # kept alive between two requests
         self._streams: dict[socket.socket, gevent.Greenlet] = {}
+        gc.freeze()  # What was loaded at the start need not be searched for garbage again and again.
         super().run()
 
     def handle(self, listener: socket.socket, client: socket.socket, addr: Any) -> None:
@@ -48,3 +51,16 @@ class Worker(GeventWorker):  # type: ignore[misc]
                     twin.shutdown(socket.SHUT_RDWR)
             gevent.killall(list(self._streams.values()), block=False)  # They would notice only when they next write.
             gevent.sleep(_LOOK_EVERY_S)
+
+
+def send_in_one_piece(response: Response) -> None:
+    """gunicorn writes the head and the body apart, and each write would wake the client."""
+    peer = request.environ.get("gunicorn.socket")
+    if isinstance(peer, socket.socket) and not response.is_streamed and hasattr(socket, "TCP_CORK"):
+        _cork(peer, True)
+        response.call_on_close(lambda: _cork(peer, False))
+
+
+def _cork(peer: socket.socket, is_on: bool) -> None:
+    with suppress(OSError):
+        peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, is_on)

@@ -106,14 +106,34 @@ class Connections:
     def _new_pool(self) -> urllib3.HTTPConnectionPool:
         self._manager.clear()  # A pool closes its connections once nothing uses it.
         pool = self._manager.connection_from_url(self._farm.url)
-        pool.ConnectionCls = type("Connection", (_ImpatientToConnect, pool.ConnectionCls), {})
+        pool.ConnectionCls = type("Connection", (_Tuning, pool.ConnectionCls), {})
         return pool
 
 
-class _ImpatientToConnect:
-    """urllib3 sends under its connect timeout, which is too short for an upload that the sandbox holds back."""
+class _Tuning:
+    """Mixed into urllib3's connections."""
+
+    _gathered: list[bytes] | None = None
+
+    def request(self, method: str, url: str, body: Any = None, *rest: Any, **options: Any) -> None:
+        """A short request goes out in one piece, so that the server wakes once."""
+        pieces: list[bytes] = []
+        self._gathered = pieces if isinstance(body, bytes) else None
+        try:
+            super().request(method, url, body, *rest, **options)  # type: ignore[misc]
+        finally:
+            self._gathered = None
+        if pieces:
+            self.send(b"".join(pieces))
+
+    def send(self, data: bytes) -> None:
+        if self._gathered is None:
+            super().send(data)  # type: ignore[misc]
+        else:
+            self._gathered.append(data)
 
     def connect(self: Any) -> None:
+        """urllib3 sends under its connect timeout, which is too short for an upload that the sandbox holds back."""
         self.timeout = CONNECT_S
         super().connect()  # type: ignore[misc]
         self.timeout = SILENCE_S

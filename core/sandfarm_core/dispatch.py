@@ -49,7 +49,8 @@ def celery_app(settings: Settings) -> Celery:
     app = Celery("sandfarm", broker="redis", fixups=[], set_as_current=False)  # The name is only for its log.
     app.conf.update(
         broker_transport=f"{__name__}:Transport",
-        broker_transport_options={"url": settings.redis_url, "socket_timeout": 10},
+        # Acknowledgements would cost two round trips a message, and the scheduler repeats what was lost anyway.
+        broker_transport_options={"url": settings.redis_url, "socket_timeout": 10, "ack_emulation": False},
         accept_content=["json"],
         task_serializer="json",
         task_ignore_result=True,

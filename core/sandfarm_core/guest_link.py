@@ -1,6 +1,5 @@
 """A host's end of one connection to a guest agent. The guest is hostile: nothing from it passes unchecked."""
 
-import select
 import socket
 import time
 from collections.abc import Iterable, Iterator
@@ -15,6 +14,7 @@ from sandfarm_guest import protocol
 from sandfarm_guest.protocol import Chunk, ProtocolError
 
 T = TypeVar("T")
+_TCP_ESTABLISHED = 1
 
 Offset = Annotated[int, Meta(ge=0, lt=1 << 62)]
 Text = Annotated[str, Meta(max_length=16384)]
@@ -158,6 +158,7 @@ class GuestLink:
         self._decoder = protocol.Decoder()
         self._timeout_s = timeout_s
         self._frames = 0
+        self._unsent = b""
         self.is_released = False
         try:
             self.agent_version = self.expect(Hello).version
@@ -179,19 +180,32 @@ class GuestLink:
         with suppress(OSError):
             socket.socket.shutdown(self._peer, socket.SHUT_RDWR)  # A TLS socket's own would pass ciphertext on.
 
-    def release(self) -> None:
-        """Ready the link for another request. The agent must have answered this one in full, and not in an errand."""
-        if self.agent_version >= 3:
-            with suppress(OSError):
-                self.send({"type": "next"})
-                self.is_released = True
+    def release(self, offsets: dict[int, int] | None = None) -> None:
+        """Give the link up for another request, with a command's output acknowledged up to `offsets`.
+
+        The agent must have answered this request in full, and not in an errand. It is told by `flush`.
+        """
+        self.is_released = self.agent_version >= 3
+        if self.is_released:
+            messages = [*([_acknowledgement(offsets)] if offsets else []), {"type": "next"}]
+            self._unsent = b"".join(map(protocol.encode, messages))
+        elif offsets:
+            self.acknowledge(offsets)
+
+    def flush(self) -> None:
+        unsent, self._unsent = self._unsent, b""
+        if unsent:
+            try:
+                self._peer.settimeout(0)  # A link between requests has room, unless its agent has stopped reading.
+                self._peer.sendall(unsent)
+            except OSError:
+                self.hang_up()
 
     def reclaim(self) -> bool:
-        """Returns whether a released link is still good. It is silent unless it has been closed."""
+        """Returns whether a released link, which must be over TCP, is still open."""
+        self.flush()
         self.is_released = False
-        poll = select.poll()
-        poll.register(self._peer, select.POLLIN)
-        return not poll.poll(0)
+        return self._peer.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 1)[0] == _TCP_ESTABLISHED
 
     def send(self, frame: dict[str, Any] | Chunk, *, patient: bool = False) -> None:
         """Send a frame. A `patient` send waits for as long as the guest applies back-pressure."""
@@ -210,8 +224,11 @@ class GuestLink:
             raise RequestError("unsupported", f"this sandbox's agent is too old for {feature}; create a new sandbox")
 
     def ask(self, reply: type[T], request: str, **fields: Any) -> T:
-        self.send({"type": request, **fields})
+        self.request(request, **fields)
         return self.expect(reply)
+
+    def request(self, request: str, /, **fields: Any) -> None:
+        self.send({"type": request, **fields})
 
     def expect(self, reply: type[T]) -> T:
         frame = self._next_frame(self._timeout_s)
@@ -243,7 +260,7 @@ class GuestLink:
     def acknowledge(self, offsets: dict[int, int]) -> None:
         """Let the agent forget the output that has been passed on."""
         with suppress(OSError):
-            self.send({"type": "ack", **{name: offsets[channel] for channel, name in protocol.STREAM_NAMES.items()}})
+            self.send(_acknowledgement(offsets))
 
     def file_blocks(self) -> Iterator[bytes]:
         while isinstance(frame := self._next_frame(self._timeout_s), Chunk):
@@ -283,6 +300,10 @@ class GuestLink:
                 raise ConnectionResetError("the connection to the agent closed")
             self._decoder.feed(data)
         return frame
+
+
+def _acknowledgement(offsets: dict[int, int]) -> dict[str, Any]:
+    return {"type": "ack", **{name: offsets[channel] for channel, name in protocol.STREAM_NAMES.items()}}
 
 
 def _convert(message: dict[str, Any], expected: type[T]) -> T:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+from functools import lru_cache
 
 from sandfarm_guest.errors import Refusal
+from sandfarm_guest.machine import read_file
 
 _MAX_ID = 65535  # A container has no higher ones.
 
@@ -74,8 +76,12 @@ def _look_up(kind: str, name: str, rows: list[list[str]]) -> tuple[int, list[str
 
 def _rows(path: str, columns: int) -> list[list[str]]:
     try:
-        with open(path, errors="surrogateescape") as file:
-            rows = [line.rstrip("\n").split(":") for line in file]
+        return _parse(read_file(path), columns)
     except OSError:
         return []
+
+
+@lru_cache(2)
+def _parse(text: bytes, columns: int) -> list[list[str]]:
+    rows = [os.fsdecode(line).split(":") for line in text.splitlines()]
     return [row for row in rows if len(row) == columns and row[2].isdecimal()]

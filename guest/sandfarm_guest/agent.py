@@ -13,8 +13,8 @@ from sandfarm_guest.command_table import CommandTable
 from sandfarm_guest.connection import Connection, Handler
 from sandfarm_guest.environment import publish_environment
 from sandfarm_guest.errors import Refusal
+from sandfarm_guest.launcher import Program
 from sandfarm_guest.loop import READ, Loop
-from sandfarm_guest.process_tree import Program
 from sandfarm_guest.protocol import Chunk, ProtocolError
 from sandfarm_guest.trust import install_trust
 from sandfarm_guest.tunnel import list_ports, open_tunnel

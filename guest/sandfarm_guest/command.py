@@ -9,13 +9,13 @@ import time
 from sandfarm_guest.connection import Connection, Handler
 from sandfarm_guest.errors import Refusal
 from sandfarm_guest.pipes import Input, Output, TerminalInput, TerminalOutput
-from sandfarm_guest.process_tree import ProcessTree, Program
+from sandfarm_guest.process_tree import ProcessTree
 from sandfarm_guest.protocol import STDERR, STDOUT, STREAM_NAMES, WINDOW_BYTES, Chunk
 from sandfarm_guest.terminal import Terminal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from sandfarm_guest.launcher import Launchers
+    from sandfarm_guest.launcher import Program
     from sandfarm_guest.loop import Loop
     from sandfarm_guest.machine import Machine
     from sandfarm_guest.protocol import Message
@@ -26,7 +26,7 @@ _SUMMARY_CHARS = 200
 
 
 class Command:
-    def __init__(self, loop: Loop, machine: Machine, launchers: Launchers, request: Message, program: Program) -> None:
+    def __init__(self, loop: Loop, machine: Machine, request: Message, program: Program) -> None:
         self.id: str = request["id"]
         self.fingerprint: str = request["fingerprint"]
         self.tag: str | None = request.get("tag")
@@ -38,7 +38,6 @@ class Command:
         self.is_awaited = True
         self._loop = loop
         self._machine = machine
-        self._launchers = launchers
         self._grace_s: float = request.get("grace_s") or ATTACH_GRACE_S
         self._summary = " ".join(program.argv)[:_SUMMARY_CHARS]
         self._user = program.account.name
@@ -70,7 +69,7 @@ class Command:
                 # Reopening /dev/stdout checks the owner of the pipe.
                 os.fchown(fds[-1], program.account.uid, program.account.gid)
             theirs = [fds[0], fds[3], fds[5]]
-            self.tree = ProcessTree(self._loop, self._launchers, program, theirs)
+            self.tree = ProcessTree(self._loop, self._machine, self.id, program, theirs)
         except OSError:
             for fd in fds:
                 os.close(fd)
@@ -89,7 +88,7 @@ class Command:
         try:
             for _ in range(2):  # The loop has one watcher for each descriptor.
                 fds.append(os.dup(terminal.master))
-            self.tree = ProcessTree(self._loop, self._launchers, program, [terminal.slave] * 3)
+            self.tree = ProcessTree(self._loop, self._machine, self.id, program, [terminal.slave] * 3)
         except OSError:
             for fd in fds:
                 os.close(fd)

@@ -7,15 +7,15 @@ import time
 
 from sandfarm_guest.command import Command
 from sandfarm_guest.errors import Refusal
-from sandfarm_guest.launcher import Launchers
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from sandfarm_guest.launcher import Program
     from sandfarm_guest.loop import Loop
     from sandfarm_guest.machine import Machine
-    from sandfarm_guest.process_tree import ProcessTree, Program
+    from sandfarm_guest.process_tree import ProcessTree
     from sandfarm_guest.protocol import Message
 
 MAX_RUNNING = 256
@@ -27,7 +27,6 @@ class CommandTable:
     def __init__(self, loop: Loop, machine: Machine) -> None:
         self._loop = loop
         self._machine = machine
-        self._launchers = Launchers(machine)
         self._by_id: dict[str, Command] = {}
         self._running: dict[int, Command] = {}
         self._with_output: list[Command] = []  # ended, oldest first
@@ -58,7 +57,9 @@ class CommandTable:
             return known
         if len(self._running) >= MAX_RUNNING:
             raise Refusal("sandbox_exhausted", f"the sandbox already runs {MAX_RUNNING} commands")
-        command = Command(self._loop, self._machine, self._launchers, request, prepare(request))
+        program = prepare(request)
+        program.is_alone = not self._running and all(tree.remove_if_empty() for tree in self._lingering)
+        command = Command(self._loop, self._machine, request, program)
         self._by_id[command.id] = self._running[command.tree.pid] = command
         return command
 
@@ -78,7 +79,6 @@ class CommandTable:
                 )  # Commands are forgotten in the order of their ends.
                 self._with_output.append(command)
                 self._lingering.append(command.tree)
-                self._loop.call_later(0, self._launchers.keep_spare)
         self._loop.call_later(0.005, self._tidy)  # after the exit status has gone out
 
     def _tidy(self) -> None:

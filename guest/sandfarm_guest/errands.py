@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import gc
 import os
+import signal
 import sys
 from contextlib import suppress
 
 from sandfarm_guest import files, protocol
 from sandfarm_guest.errors import Refusal
-from sandfarm_guest.launcher import leave_the_agent
 from sandfarm_guest.machine import Machine, write_file
 from sandfarm_guest.protocol import FILE, MAX_CHUNK_BYTES, Chunk
 
@@ -78,7 +79,7 @@ def start(
         return connection.close()
     try:
         host = Host(connection.inherit())
-        _settle_in([host.fileno()] if channel is None else [host.fileno(), channel])
+        _leave_the_agent([host.fileno()] if channel is None else [host.fileno(), channel])
         write_file(f"{cgroup}/{machine.cgroup_entry}", "0")
         with suppress(HostLeft):
             _answer(host, account, path, request | {"channel": channel})
@@ -90,11 +91,15 @@ def start(
         os._exit(0)
 
 
-def _settle_in(kept_fds: list[int]) -> None:
-    leave_the_agent(kept_fds)
+def _leave_the_agent(kept_fds: list[int]) -> None:
+    gc.freeze()  # The agent's objects must never close descriptors whose numbers are in use again.
+    signal.set_wakeup_fd(-1)
+    first = 3
+    for kept in [*sorted(kept_fds), os.sysconf("SC_OPEN_MAX")]:
+        os.closerange(first, kept)
+        first = kept + 1
     with suppress(OSError):
         write_file("/proc/self/oom_score_adj", "1000")
-    os.setpriority(os.PRIO_PROCESS, 0, 0)
     sys.setrecursionlimit(_RECURSION_LIMIT)
 
 

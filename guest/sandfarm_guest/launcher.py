@@ -1,16 +1,11 @@
-"""Forks of the agent that become programs. One waits ready, since a fork costs more than most commands."""
+"""Starts a program in a given cgroup, as a user, in a session of its own, and first in line if memory runs out."""
 
 from __future__ import annotations
 
 import fcntl
-import gc
-import marshal
 import os
 import signal
-import socket
-import struct
 import termios
-from contextlib import suppress
 
 from sandfarm_guest.machine import Machine, write_file
 
@@ -18,123 +13,89 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import NoReturn
 
-    Order = tuple[list[str], dict[str, str], str, int, int, list[int]]  # argv, env, cwd, uid, gid, groups
+    from sandfarm_guest.accounts import Account
 
-_MAX_SENT_BYTES = 32 << 10  # A larger order travels in a fork of its own, so that sending never blocks.
-_STDIO = struct.Struct("3i")
+_IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)  # A program would inherit that.
 
 
-class Launchers:
-    def __init__(self, machine: Machine) -> None:
-        self._machine = machine
-        self._made = 0
-        self._spare: tuple[int, str, socket.socket] | None = None
+class Program:
+    def __init__(self, argv: list[str], env: dict[str, str], cwd: str, account: Account) -> None:
+        self.argv = argv
+        self.env = env
+        self.cwd = cwd
+        self.account = account
+        self.is_alone = False  # No other command has a process.
 
-    def launch(self, order: Order, stdio: list[int]) -> tuple[int, str]:
-        """Start a program. Returns its pid, and the cgroup that it has to itself."""
-        message = marshal.dumps(order)
-        if self._spare and len(message) <= _MAX_SENT_BYTES:
-            (pid, cgroup, peer), self._spare = self._spare, None
-            try:
-                with peer:
-                    peer.sendmsg([message], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, _STDIO.pack(*stdio))])
-                    os.kill(pid, signal.SIGCONT)  # Root may have stopped everything,
-                return pid, cgroup
-            except OSError:  # or killed it.
-                remove_cgroup(cgroup)
-        pid, cgroup = self._fork()
-        if pid == 0:
-            _become(order, stdio, self._settle_in(cgroup))
-        return pid, cgroup
 
-    def keep_spare(self) -> None:
-        if self._spare:
-            return
-        with suppress(OSError):  # The next command says what has run out.
-            ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-            with theirs:
-                pid, cgroup = self._fork()
-                if pid == 0:
-                    self._await_order(theirs, cgroup)
-            self._spare = pid, cgroup, ours
-
-    def _fork(self) -> tuple[int, str]:
-        self._made += 1
-        name = f"command{self._made}"
+def launch(machine: Machine, program: Program, stdio: list[int], cgroup: str) -> int:
+    """Returns its pid."""
+    if program.is_alone and not machine.is_frozen and not os.isatty(stdio[0]):
         try:
-            cgroup = self._machine.make_cgroup(name)
-            return os.fork(), cgroup
-        except OSError:
-            remove_cgroup(f"{self._machine.commands_cgroup}/{name}")
-            raise
-
-    def _await_order(self, peer: socket.socket, cgroup: str) -> NoReturn:
-        try:
-            leave_the_agent([peer.fileno()])
-            failure = self._settle_in(cgroup)
-            message, fds, *_ = peer.recvmsg(_MAX_SENT_BYTES, socket.CMSG_SPACE(_STDIO.size), socket.MSG_CMSG_CLOEXEC)
-            _become(marshal.loads(message), list(_STDIO.unpack(fds[0][2])), failure)
-        finally:
-            os._exit(126)
-
-    def _settle_in(self, cgroup: str) -> OSError | None:
-        """A failure is returned, to be reported once there is somewhere to write it."""
-        try:
-            signal.set_wakeup_fd(-1)
-            write_file(f"{cgroup}/{self._machine.cgroup_entry}", "0")
-            write_file("/proc/self/oom_score_adj", "1000")  # The kernel picks any command before the agent.
-            os.setpriority(os.PRIO_PROCESS, 0, 0)
-            os.setsid()
-            for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and exec would inherit that.
-                signal.signal(number, signal.SIG_DFL)
-        except OSError as error:
-            return error
-        return None
+            return _spawn(machine, program, stdio, cgroup)
+        except (OSError, ValueError):
+            pass  # The other way reports it as a shell would.
+    pid = os.fork()
+    if pid == 0:
+        _become(program, stdio, f"{cgroup}/{machine.cgroup_entry}")
+    return pid
 
 
-def leave_the_agent(kept_fds: list[int]) -> None:
-    """For a fork that lasts, which must not keep the agent's pipes and connections open."""
-    gc.freeze()  # The agent's objects must never close descriptors whose numbers are in use again.
-    signal.set_wakeup_fd(-1)
-    first = 3
-    for kept in [*sorted(kept_fds), os.sysconf("SC_OPEN_MAX")]:
-        os.closerange(first, kept)
-        first = kept + 1
+def _spawn(machine: Machine, program: Program, stdio: list[int], cgroup: str) -> int:
+    """For a moment the agent takes on all that the program must inherit. A fork's page faults cost three times more.
+
+    That is safe only while nothing else runs, which could stop the child that the agent waits for, or use up memory.
+    """
+    account = program.account
+    try:
+        write_file(f"{cgroup}/{machine.cgroup_entry}", "0")
+        os.write(machine.own_oom_score, b"1000")
+        os.setgroups(account.groups)
+        os.setresgid(account.gid, account.gid, 0)
+        os.setresuid(account.uid, account.uid, 0)  # exec replaces the saved ids
+        os.chdir(program.cwd)
+        streams = [(os.POSIX_SPAWN_DUP2, source, target) for target, source in enumerate(stdio)]
+        path = _find(program.argv[0], program.env["PATH"])
+        return os.posix_spawn(
+            path, program.argv, program.env, file_actions=streams, setsid=True, setsigdef=_IGNORED_BY_PYTHON
+        )
+    finally:
+        os.setresuid(0, 0, 0)
+        os.setresgid(0, 0, 0)
+        os.setgroups([])
+        os.chdir("/")
+        os.write(machine.own_cgroup_entry, b"0")
+        os.write(machine.own_oom_score, b"0")
 
 
-def remove_cgroup(cgroup: str) -> bool:
-    """Returns False if it still has members."""
-    with suppress(OSError):
-        os.rmdir(cgroup)
-    return not os.path.exists(cgroup)
-
-
-def _become(order: Order, stdio: list[int], failure: OSError | None) -> NoReturn:
-    """A program that cannot start ends as it would in a shell."""
-    argv, env, cwd, uid, gid, groups = order
+def _become(program: Program, stdio: list[int], cgroup_entry: str) -> NoReturn:
+    """Run in the child. A program that cannot start ends as it would in a shell."""
     status = 126
     try:
+        signal.set_wakeup_fd(-1)
         for target, source in enumerate(stdio):
             os.dup2(source, target)
-        if failure:
-            raise failure
+        write_file(cgroup_entry, "0")
+        write_file("/proc/self/oom_score_adj", "1000")
+        os.setsid()
         if os.isatty(0):
             fcntl.ioctl(0, termios.TIOCSCTTY, 0)
-        os.setgroups(groups)
-        os.setgid(gid)
-        os.setuid(uid)
-        os.chdir(cwd)
-        os.execve(_find(argv[0], env["PATH"]), argv, env)
+        for number in _IGNORED_BY_PYTHON:
+            signal.signal(number, signal.SIG_DFL)
+        os.setgroups(program.account.groups)
+        os.setgid(program.account.gid)
+        os.setuid(program.account.uid)
+        os.chdir(program.cwd)
+        os.execve(_find(program.argv[0], program.env["PATH"]), program.argv, program.env)
     except OSError as error:
         if isinstance(error, FileNotFoundError):
             status = 127
-        os.write(2, os.fsencode(f"sandfarm: cannot run {argv[0]}: {error.strerror}\n"))
+        os.write(2, os.fsencode(f"sandfarm: cannot run {program.argv[0]}: {error.strerror}\n"))
     finally:
         os._exit(status)
 
 
 def _find(name: str, search_path: str) -> str:
-    """`os.execvpe` would do, but each page that it touches has to be copied first."""
+    """Along the program's PATH, not the agent's, and with the permissions that are in force."""
     if "/" in name:
         return name
     paths = [f"{folder or '.'}/{name}" for folder in search_path.split(":")]

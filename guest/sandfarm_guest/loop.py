@@ -48,13 +48,12 @@ class Loop:
         now = time.monotonic()
         wait_s = max(0.0, min([now + _LONGEST_WAIT_S, *self._timers.values()]) - now)
         ready = [(fd, events, self._watchers[fd]) for fd, events in self._epoll.poll(wait_s)]
-        timers = list(self._timers)  # One that is set in this round waits until the round's messages have gone out.
         for fd, events, watcher in ready:
             # An earlier callback may have closed the descriptor, and its number may be in use again.
             if self._watchers.get(fd) is watcher:
                 watcher[1](events)
         now = time.monotonic()
-        for callback in timers:
+        for callback in list(self._timers):
             if callback in self._timers and self._timers[callback] <= now:
                 del self._timers[callback]
                 callback()

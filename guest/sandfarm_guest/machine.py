@@ -26,9 +26,13 @@ def write_file(path: str, text: str) -> None:
         os.close(fd)
 
 
+def read_file(path: str) -> bytes:
+    with open(path, "rb", 0) as file:
+        return file.readall()
+
+
 def read_counter(path: str, name: str) -> int:
-    with open(path) as file:
-        return next(int(line.split()[1]) for line in file if line.split()[0] == name)
+    return next(int(row[1]) for row in map(bytes.split, read_file(path).splitlines()) if row[0] == name.encode())
 
 
 class Machine:
@@ -37,6 +41,13 @@ class Machine:
     memory_events: str
     listener: socket.socket
 
+    def __init__(self) -> None:
+        self.is_frozen = False
+        # Kept open, since the agent must be able to restore both whatever has been unmounted since.
+        self.own_cgroup_entry = os.open(f"/sys/fs/cgroup/{self.cgroup_entry}", os.O_WRONLY)
+        self.own_oom_score = os.open("/proc/self/oom_score_adj", os.O_WRONLY)
+        os.sched_setscheduler(0, os.SCHED_OTHER | os.SCHED_RESET_ON_FORK, os.sched_param(0))  # Its priority is its own.
+
     def oom_kills(self) -> int:
         try:
             return read_counter(self.memory_events, "oom_kill")
@@ -44,6 +55,7 @@ class Machine:
             return 0  # Root may unmount it; commands must still end.
 
     def set_frozen(self, frozen: bool) -> None:
+        self.is_frozen = frozen
         write_file(f"{self.commands_cgroup}/cgroup.freeze", str(int(frozen)))
         deadline = time.monotonic() + _FREEZE_S
         while frozen and time.monotonic() < deadline:  # A write that is under way ends first.
@@ -71,6 +83,7 @@ class Container(Machine):
     memory_events = "/sys/memory.events"
 
     def __init__(self) -> None:
+        super().__init__()
         # The host made the socket and passed it as standard input, so it has no path in here.
         self.listener = socket.socket(fileno=os.dup(0))
         with open(os.devnull) as nothing:
@@ -95,6 +108,7 @@ class MicroVM(Machine):
     memory_events = f"{Machine.commands_cgroup}/memory.events"
 
     def __init__(self, max_processes: int) -> None:
+        super().__init__()
         write_file("/sys/fs/cgroup/cgroup.subtree_control", "+cpu +memory +pids")
         os.mkdir(self.commands_cgroup)
         available_bytes = read_counter("/proc/meminfo", "MemAvailable:") << 10

@@ -6,29 +6,23 @@ import os
 import signal
 from contextlib import suppress
 
-from sandfarm_guest.launcher import Launchers, remove_cgroup
-from sandfarm_guest.machine import write_file
+from sandfarm_guest.launcher import Program, launch
+from sandfarm_guest.machine import Machine, write_file
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from sandfarm_guest.accounts import Account
     from sandfarm_guest.loop import Loop
 
 
-class Program:
-    def __init__(self, argv: list[str], env: dict[str, str], cwd: str, account: Account) -> None:
-        self.argv = argv
-        self.env = env
-        self.cwd = cwd
-        self.account = account
-
-
 class ProcessTree:
-    def __init__(self, loop: Loop, launchers: Launchers, program: Program, stdio: list[int]) -> None:
+    def __init__(self, loop: Loop, machine: Machine, name: str, program: Program, stdio: list[int]) -> None:
         self._loop = loop
-        account = program.account
-        order = program.argv, program.env, program.cwd, account.uid, account.gid, account.groups
-        self.pid, self._cgroup = launchers.launch(order, stdio)
+        self._cgroup = f"{machine.commands_cgroup}/{name}"
+        try:
+            self.pid = launch(machine, program, stdio, machine.make_cgroup(name))
+        except OSError:
+            self.remove_if_empty()
+            raise
 
     def signal_group(self, number: int) -> None:
         try:
@@ -53,4 +47,6 @@ class ProcessTree:
                 self._loop.call_later(0.02, self._kill_members)
 
     def remove_if_empty(self) -> bool:
-        return remove_cgroup(self._cgroup)
+        with suppress(OSError):
+            os.rmdir(self._cgroup)
+        return not os.path.exists(self._cgroup)

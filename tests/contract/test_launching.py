@@ -1,26 +1,29 @@
-"""A command usually runs in a fork of the agent that was waiting for it. That must make no difference."""
+"""The agent starts a command in one way when nothing else runs, and otherwise in another. Both must give the same."""
 
 import pytest
 
-SELF = "grep -E '^(Uid|Groups|SigIgn)' /proc/$$/status; cat /proc/$$/oom_score_adj; nice; ls /proc/$$/fd; :"
+SELF = """
+grep -E '^(Uid|Gid|Groups|CapPrm|CapEff)' /proc/$$/status; trap -p; pwd; test $(ps -o sid= $$) = $$ && echo leads
+grep -c '^0::.*/commands/cmd' /proc/$$/cgroup; cat /proc/$$/oom_score_adj; nice; ls /proc/$$/fd; :
+"""
+AGENT = "grep -E '^(Uid|Gid)' /proc/1/status; grep ^0:: /proc/1/cgroup; cat /proc/1/oom_score_adj; readlink /proc/1/cwd"
 
 
-def test_a_command_too_large_to_be_sent_to_the_spare_starts_alike(sandbox):
-    sandbox.run("true")
-    usual, large = sandbox.run(SELF), sandbox.run(SELF, env={"A": "a" * 30_000, "B": "b" * 30_000})
+@pytest.mark.parametrize("user", ["user", "root"])
+def test_a_command_starts_alike_alone_and_in_company(sandbox, user):
+    alone = sandbox.run(SELF, user=user, cwd="/tmp").stdout
+    sandbox.run("sleep 1000 &")
 
-    assert usual.stdout.split()[-5:] == ["1000", "0", "0", "1", "2"]
-    assert usual.stdout == large.stdout
+    assert alone.split()[-8:] == ["/tmp", "leads", "1", "1000", "0", "0", "1", "2"]
+    assert sandbox.run(SELF, user=user, cwd="/tmp").stdout == alone
 
 
-@pytest.mark.parametrize("name", ["KILL", "STOP"])
-def test_commands_start_after_root_has_signalled_every_process(sandbox, name):
-    waiting = sandbox.start(f"read; kill -{name} -1 && echo sent", user="root", keep_stdin_open=True)
-    sandbox.run("true")  # after which a spare waits
+def test_the_agent_is_itself_again_after_a_start_and_after_one_that_failed(sandbox):
+    assert sandbox.run(["/etc/passwd"], cwd="/tmp").exit_code == 126
+    waiting = sandbox.start(f"read; {AGENT}", user="root", cwd="/tmp", keep_stdin_open=True)
     waiting.write("\n")
 
-    assert waiting.wait().stdout == "sent\n"
-    assert sandbox.run("echo ok", timeout=60).stdout == "ok\n"
+    assert waiting.wait().stdout.split() == ["Uid:", *"0000", "Gid:", *"0000", "0::/", "0", "/"]
 
 
 def test_a_program_is_found_as_a_shell_would_find_it(box):
@@ -30,9 +33,5 @@ def test_a_program_is_found_as_a_shell_would_find_it(box):
         result = box.run(["tool"], env={"PATH": path}, cwd=cwd)
         return result.exit_code, result.stdout
 
-    assert [run("a:b:c"), run("/nowhere:", "c"), run("a:b"), run("/nowhere")] == [
-        (0, "c\n"),
-        (0, "c\n"),
-        (126, ""),
-        (127, ""),
-    ]
+    assert run("a:b:c") == run("/nowhere:", cwd="c") == (0, "c\n")
+    assert (run("a:b"), run("/nowhere")) == ((126, ""), (127, ""))

@@ -89,6 +89,10 @@ def forbid_new_privileges() -> None:
 
 
 def in_disposable_thread(work: Callable[[], None]) -> None:
+    start_disposable_thread(work).result()
+
+
+def start_disposable_thread(work: Callable[[], None]) -> Future[None]:
     """Run `work`, which may change namespaces, in a thread that ends with it.
 
     Namespaces belong to a thread, and programs inherit those of the thread that starts them.
@@ -104,7 +108,7 @@ def in_disposable_thread(work: Callable[[], None]) -> None:
             outcome.set_result(None)
 
     threading.Thread(target=run, name="namespaces", daemon=True).start()
-    outcome.result()
+    return outcome
 
 
 @contextmanager

@@ -1,3 +1,4 @@
+from functools import partial
 from typing import Any
 
 from flask import request
@@ -131,8 +132,8 @@ def start_command(call: Call, sandbox_id: str) -> dict[str, Any]:
     Its output waits for the websocket at `url`. With `Prefer: wait`, a short command's output comes inline.
     """
     commands = GuestCommands(call.farm, call.project, sandbox_id)
-    started = commands.start(call.body, _stdin(call.body), inputs.idempotency(call.body), inputs.preferred_wait_s())
-    return _session(call, sandbox_id, started["session_id"]) | started
+    idempotency, wait_s = inputs.idempotency(call.body), inputs.preferred_wait_s()
+    return commands.start(call.body, _stdin(call.body), idempotency, wait_s, partial(_session, call, sandbox_id))
 
 
 @routes.add("POST", "/sandboxes/<sandbox_id>/commands/<session_id>/token", reply=SessionSchema(), statuses=(201,))

@@ -5,6 +5,7 @@ from marshmallow import Schema, ValidationError, fields, post_load, validate, va
 from sandfarm_api import inputs
 from sandfarm_api.endpoints import Call, Routes
 from sandfarm_api.fields import count, environment, label_filter, label_pairs, labels, seconds, text
+from sandfarm_api.guests import connect_ahead
 from sandfarm_api.open_links import MIN_IDLE_TIMEOUT_S
 from sandfarm_api.policies import policy_field
 from sandfarm_api.routes.lifecycle import accepted
@@ -104,7 +105,10 @@ def create_sandbox(call: Call) -> tuple[Change, int]:
     """
     wait_s = inputs.preferred_wait_s()
     change = call.farm.create_sandbox(call.project, idempotency=inputs.idempotency(call.body), **call.body)
-    return accepted(call, change, wait_s)
+    change, status = accepted(call, change, wait_s)
+    if change.sandbox.takes_calls:
+        connect_ahead(call.farm, change.sandbox)
+    return change, status
 
 
 @routes.add("GET", "/sandboxes", query=SandboxQuery(), reply=page_of(SandboxSchema))

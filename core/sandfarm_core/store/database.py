@@ -38,10 +38,22 @@ class _Client(redis.Redis):
     def execute_command(self, *args: Any, **options: Any) -> Any:
         while True:
             try:
-                return super().execute_command(*args, **options)  # type: ignore[no-untyped-call]
+                return self._execute_once(*args, **options)
             except OUTAGES:
                 if _thread.give_up is None or _thread.give_up.wait(_REPEAT_AFTER_S):
                     raise
+
+    def _execute_once(self: Any, *args: Any, **options: Any) -> Any:
+        """Without redis-py's retries and telemetry, which are turned off and still take time."""
+        connection = self.connection_pool.get_connection()
+        try:
+            connection.send_command(*args)
+            return self.parse_response(connection, args[0], **options)
+        except OUTAGES:
+            connection.disconnect()
+            raise
+        finally:
+            self.connection_pool.release(connection)
 
 
 class _ThreadState(threading.local):

@@ -20,7 +20,7 @@ from sandfarm_workers.backends.base import Backend, Blueprint
 from sandfarm_workers.backends.disks import DISK, blank_disk, copy_disk
 from sandfarm_workers.backends.oci import FIRST_ID, ID_COUNT, STAGE
 from sandfarm_workers.machines import Machine
-from sandfarm_workers.network.namespace import enter_container_network
+from sandfarm_workers.network.namespace import container_network
 from sandfarm_workers.programs import run_within, search_path, tail
 from sandfarm_workers.templates import debian
 from sandfarm_workers.templates.artifacts import Artifact
@@ -82,9 +82,9 @@ class ContainerBackend(Backend):
         (machine.folder / "config.json").write_text(json.dumps(configuration))
 
         def launch() -> None:
-            enter_container_network(machine.network_namespace)
-            _stage(machine, release, tools)
-            self._run_runc(machine)
+            with container_network(machine.network_namespace):
+                _stage(machine, release, tools)
+                self._run_runc(machine)
 
         linux.in_disposable_thread(launch)
 

@@ -9,7 +9,8 @@ functions change the calling thread's namespace: call them through `in_disposabl
 
 import os
 import socket
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from sandfarm_core.errors import HostError
@@ -65,12 +66,21 @@ def enter_microvm_network(pin: Path, uid: int) -> None:
     _enter_edge(pin, f"tuntap add dev {UPLINK} mode tap user {uid}")
 
 
-def enter_container_network(pin: Path) -> None:
-    """Leave the thread in a new namespace for a container, linked to a new edge namespace.
+@contextmanager
+def container_network(pin: Path) -> Iterator[None]:
+    """Put the thread in a new namespace for a container. By the end of the block it is linked to a new edge namespace.
 
     The host's root owns both, so root in the container can change neither.
     """
     linux.unshare(linux.CLONE_NEWNET)
+    linking = linux.start_disposable_thread(lambda: _link_to_new_edge(pin))
+    try:
+        yield
+    finally:
+        linking.result()
+
+
+def _link_to_new_edge(pin: Path) -> None:
     with open(_OWN_NAMESPACE) as guest:
         peer = f"name eth0 address {GUEST_MAC} netns /proc/{os.getpid()}/fd/{guest.fileno()}"
         _enter_edge(pin, f"link add {UPLINK} type veth peer {peer}")
