@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from sandfarm import Command, Sandbox, SandfarmError
 from sandfarm_cli import local_terminal
 from sandfarm_cli.local_terminal import BorrowedTerminal, Escapes
-from sandfarm_cli.output import say
+from sandfarm_cli.messages import say
 from sandfarm_cli.passthrough import exit_code_of, read_stdin, show
 
 _RENEWED_LIFETIME_S = 300

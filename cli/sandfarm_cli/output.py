@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from sandfarm_cli.messages import printable as printable
-from sandfarm_cli.messages import say as say
+from sandfarm_cli.messages import printable
 
 if TYPE_CHECKING:
     from sandfarm.file_models import ProgressCallback

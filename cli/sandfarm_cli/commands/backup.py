@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sandfarm_cli.output import JsonFlag, print_record, say
+from sandfarm_cli.messages import say
+from sandfarm_cli.output import JsonFlag, print_record
 from sandfarm_core.errors import SetupError
 
 if TYPE_CHECKING:

@@ -8,7 +8,8 @@ import typer
 
 from sandfarm_cli.commands import options
 from sandfarm_cli.commands.options import SandboxId, connect
-from sandfarm_cli.output import JsonFlag, print_json, print_record, print_table, printable, say, transfer_progress
+from sandfarm_cli.messages import printable, say
+from sandfarm_cli.output import JsonFlag, print_json, print_record, print_table, transfer_progress
 
 if TYPE_CHECKING:
     from sandfarm.files import Files

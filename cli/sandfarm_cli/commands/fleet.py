@@ -5,7 +5,8 @@ import typer
 
 from sandfarm_cli.commands import backup, keyring, projects
 from sandfarm_cli.commands.options import connect
-from sandfarm_cli.output import JsonFlag, print_json, print_record, print_table, say
+from sandfarm_cli.messages import say
+from sandfarm_cli.output import JsonFlag, print_json, print_record, print_table
 
 hosts = typer.Typer(help="See and drain the worker hosts (operators only).", no_args_is_help=True)
 GROUPS = {"host": hosts, "project": projects.app, "key": projects.keys, "keyring": keyring.app, "backup": backup.app}

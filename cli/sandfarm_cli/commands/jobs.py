@@ -8,7 +8,8 @@ from sandfarm_cli.commands import options
 from sandfarm_cli.commands.network import POLICY_HELP, parse_policy_option
 from sandfarm_cli.commands.options import connect, pairs
 from sandfarm_cli.commands.templates import registry_auth
-from sandfarm_cli.output import JsonFlag, print_json, print_record, print_table, say
+from sandfarm_cli.messages import say
+from sandfarm_cli.output import JsonFlag, print_json, print_record, print_table
 from sandfarm_core.errors import SandfarmError
 
 if TYPE_CHECKING:

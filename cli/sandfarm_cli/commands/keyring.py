@@ -3,7 +3,8 @@ from typing import Annotated, Any
 import typer
 
 from sandfarm_cli.commands.options import connect
-from sandfarm_cli.output import JsonFlag, print_json, print_table, say
+from sandfarm_cli.messages import say
+from sandfarm_cli.output import JsonFlag, print_json, print_table
 
 app = typer.Typer(help="Replace the secrets key and the certificate authority (operators only).", no_args_is_help=True)
 

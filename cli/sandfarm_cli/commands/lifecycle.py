@@ -6,7 +6,8 @@ import typer
 
 from sandfarm_cli.commands import options
 from sandfarm_cli.commands.options import SandboxId, connect, pairs
-from sandfarm_cli.output import JsonFlag, print_json, print_record, print_table, say
+from sandfarm_cli.messages import say
+from sandfarm_cli.output import JsonFlag, print_json, print_record, print_table
 
 if TYPE_CHECKING:
     from sandfarm import Operation

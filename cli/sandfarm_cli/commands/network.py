@@ -6,7 +6,8 @@ from typing import Annotated, Any
 import typer
 
 from sandfarm_cli.commands.options import SandboxId, connect
-from sandfarm_cli.output import JsonFlag, print_json, print_record, print_table, say
+from sandfarm_cli.messages import say
+from sandfarm_cli.output import JsonFlag, print_json, print_record, print_table
 
 sandbox_commands = typer.Typer()
 network = typer.Typer(help="See and change what a sandbox may reach.", no_args_is_help=True)

@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from sandfarm_cli.commands.options import connect
-from sandfarm_cli.output import JsonFlag, print_json, print_record, print_table, printable
+from sandfarm_cli.messages import printable
+from sandfarm_cli.output import JsonFlag, print_json, print_record, print_table
 
 if TYPE_CHECKING:
     from sandfarm import Operation

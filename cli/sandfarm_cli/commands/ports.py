@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from sandfarm_cli.commands.options import SandboxId, connect
-from sandfarm_cli.output import JsonFlag, print_json, print_table, say
+from sandfarm_cli.messages import say
+from sandfarm_cli.output import JsonFlag, print_json, print_table
 from sandfarm_core.errors import SandfarmError
 
 if TYPE_CHECKING:

@@ -3,7 +3,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from sandfarm_cli.commands.options import connect, pairs
-from sandfarm_cli.output import JsonFlag, print_json, print_record, print_table, say
+from sandfarm_cli.messages import say
+from sandfarm_cli.output import JsonFlag, print_json, print_record, print_table
 
 if TYPE_CHECKING:
     from sandfarm.project_calls import Project

@@ -12,7 +12,8 @@ import typer
 from sandfarm_cli.commands import options
 from sandfarm_cli.commands.network import POLICY_HELP, parse_policy_option
 from sandfarm_cli.commands.options import connect, pairs
-from sandfarm_cli.output import JsonFlag, print_json, print_record, print_table, printable, say
+from sandfarm_cli.messages import printable, say
+from sandfarm_cli.output import JsonFlag, print_json, print_record, print_table
 
 if TYPE_CHECKING:
     from sandfarm.template_models import BuildLine

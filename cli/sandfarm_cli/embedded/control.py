@@ -12,7 +12,8 @@ from typing import IO, NoReturn
 from sandfarm_cli.embedded import doctor
 from sandfarm_cli.embedded.state import StateFolder
 from sandfarm_cli.embedded.supervisor import Supervisor, free_port
-from sandfarm_cli.output import progress, say
+from sandfarm_cli.messages import say
+from sandfarm_cli.output import progress
 from sandfarm_core.errors import SandfarmError, SetupError
 from sandfarm_core.settings import Settings, load_settings, split_address
 from sandfarm_workers import preflight

@@ -8,7 +8,8 @@ import subprocess
 import sys
 
 from sandfarm_cli.lab.qemu import missing_virtiofsd_package
-from sandfarm_cli.output import print_json, say
+from sandfarm_cli.messages import say
+from sandfarm_cli.output import print_json
 from sandfarm_core.errors import SetupError
 from sandfarm_core.settings import load_settings
 from sandfarm_workers import preflight

@@ -5,7 +5,7 @@ import sys
 import time
 
 from sandfarm import Client, Evaluation
-from sandfarm_cli.output import say
+from sandfarm_cli.messages import say
 
 _REDRAW_S, _NEW_LINE_S = 0.2, 5.0
 _BAR_CELLS = 24

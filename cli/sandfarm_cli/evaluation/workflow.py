@@ -11,7 +11,8 @@ from sandfarm.evaluation_calls import require_all_rows
 from sandfarm.scores import USUAL_KS, Summary, summarize
 from sandfarm_cli.evaluation.destinations import write_whole
 from sandfarm_cli.evaluation.progress import watch
-from sandfarm_cli.output import print_json, print_table, say
+from sandfarm_cli.messages import say
+from sandfarm_cli.output import print_json, print_table
 
 
 @dataclass(frozen=True)
