@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
-from functools import lru_cache
 
 from sandfarm_guest.errors import Refusal
 from sandfarm_guest.machine import read_file
 
 _MAX_ID = 65535  # A container has no higher ones.
+
+_parsed: dict[str, tuple[bytes, list[list[str]]]] = {}
 
 
 class Account:
@@ -76,12 +77,10 @@ def _look_up(kind: str, name: str, rows: list[list[str]]) -> tuple[int, list[str
 
 def _rows(path: str, columns: int) -> list[list[str]]:
     try:
-        return _parse(read_file(path), columns)
+        text = read_file(path)
     except OSError:
         return []
-
-
-@lru_cache(2)
-def _parse(text: bytes, columns: int) -> list[list[str]]:
-    rows = [os.fsdecode(line).split(":") for line in text.splitlines()]
-    return [row for row in rows if len(row) == columns and row[2].isdecimal()]
+    if path not in _parsed or _parsed[path][0] != text:
+        rows = [os.fsdecode(line).split(":") for line in text.splitlines()]
+        _parsed[path] = text, [row for row in rows if len(row) == columns and row[2].isdecimal()]
+    return _parsed[path][1]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import binascii
 import os
-import signal
 
 from sandfarm_guest import errands, files
 from sandfarm_guest.accounts import Account
@@ -14,6 +13,7 @@ from sandfarm_guest.connection import Connection, Handler
 from sandfarm_guest.environment import publish_environment
 from sandfarm_guest.errors import Refusal
 from sandfarm_guest.launcher import Program
+from sandfarm_guest.light import accept, signal
 from sandfarm_guest.loop import READ, Loop
 from sandfarm_guest.protocol import Chunk, ProtocolError
 from sandfarm_guest.trust import install_trust
@@ -59,7 +59,7 @@ class Agent:
 
     def _accept(self, _events: int) -> None:
         try:
-            peer, _ = self._machine.listener.accept()
+            peer = accept(self._machine.listener)
         except OSError:  # Out of descriptors, or reset by a restore. Pause, so as not to spin.
             self._loop.watch(self._machine.listener.fileno(), 0, self._accept)
             self._loop.call_later(0.01, self._listen)

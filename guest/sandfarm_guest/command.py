@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-import signal
 import time
 
 from sandfarm_guest.connection import Connection, Handler
 from sandfarm_guest.errors import Refusal
+from sandfarm_guest.light import signal
 from sandfarm_guest.pipes import Input, Output, TerminalInput, TerminalOutput
 from sandfarm_guest.process_tree import ProcessTree
 from sandfarm_guest.protocol import STDERR, STDOUT, STREAM_NAMES, WINDOW_BYTES, Chunk

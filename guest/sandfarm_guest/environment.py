@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import json
 import os
-from contextlib import suppress
 
 from sandfarm_guest.accounts import Account
 from sandfarm_guest.errors import Refusal
+from sandfarm_guest.light import dumps, loads, suppress
 
 PATH = "/dev/sandfarm-env.json"  # in memory, so that no disk and no template keeps it
 
@@ -18,7 +17,7 @@ def publish_environment(env: dict[str, str], user: str) -> None:
     with suppress(OSError, Refusal):
         fd = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o400)
         try:
-            os.write(fd, json.dumps(env).encode())
+            os.write(fd, dumps(env).encode())
             os.fchown(fd, Account(user).uid, 0)
         finally:
             os.close(fd)
@@ -29,6 +28,6 @@ def published_environment() -> dict[str, str]:
     """Empty before the claim."""
     try:
         with open(PATH, "rb") as file:
-            return dict(json.load(file))
+            return dict(loads(file.read().decode()))
     except (OSError, ValueError):
         return {}

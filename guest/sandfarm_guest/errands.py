@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import gc
 import os
-import signal
 import sys
-from contextlib import suppress
 
 from sandfarm_guest import files, protocol
 from sandfarm_guest.errors import Refusal
+from sandfarm_guest.light import signal, suppress
 from sandfarm_guest.machine import Machine, write_file
 from sandfarm_guest.protocol import FILE, MAX_CHUNK_BYTES, Chunk
 

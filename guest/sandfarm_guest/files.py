@@ -5,11 +5,11 @@ from __future__ import annotations
 import itertools
 import os
 import stat
-from contextlib import suppress
 
 from sandfarm_guest.accounts import names_by_id
 from sandfarm_guest.connection import Connection, Handler
 from sandfarm_guest.errors import Refusal
+from sandfarm_guest.light import suppress
 from sandfarm_guest.protocol import FILE, MAX_CHUNK_BYTES, MAX_MESSAGE_BYTES, Chunk
 
 TYPE_CHECKING = False

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import fcntl
 import os
-import signal
 import termios
 
+from sandfarm_guest.light import signal
 from sandfarm_guest.machine import Machine, write_file
 
 TYPE_CHECKING = False

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import fcntl
 import os
-import socket
 import struct
 import time
 
 from sandfarm_guest import protocol
+from sandfarm_guest.light import socket
 
 _RNDADDENTROPY = 0x40085203
 _RNDRESEEDCRNG = 0x5207

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import os
-import socket
 import sys
-from contextlib import suppress
 
 from sandfarm_guest.agent import Agent
+from sandfarm_guest.light import socket, suppress
 from sandfarm_guest.machine import Container, MicroVM, write_file
 
 HOSTNAME = "sandbox"

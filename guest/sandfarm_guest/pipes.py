@@ -6,9 +6,9 @@ import fcntl
 import os
 import sys
 import termios
-from contextlib import suppress
 
 from sandfarm_guest.errors import Refusal
+from sandfarm_guest.light import suppress
 from sandfarm_guest.loop import READ, WRITE, Loop
 from sandfarm_guest.protocol import MAX_CHUNK_BYTES, WINDOW_BYTES
 

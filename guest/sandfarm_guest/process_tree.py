@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import os
-import signal
-from contextlib import suppress
 
 from sandfarm_guest.launcher import Program, launch
+from sandfarm_guest.light import signal, suppress
 from sandfarm_guest.machine import Machine, write_file
 
 TYPE_CHECKING = False

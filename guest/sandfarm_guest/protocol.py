@@ -10,8 +10,9 @@ others a 64-bit stream offset followed by bytes.
 
 from __future__ import annotations
 
-import json
 import struct
+
+from sandfarm_guest.light import dumps, loads
 
 TYPE_CHECKING = False  # Importing typing would cost every sandbox time and memory.
 if TYPE_CHECKING:
@@ -61,7 +62,7 @@ class Chunk:
 def encode(frame: Message | Chunk) -> bytes:
     if isinstance(frame, Chunk):
         return _HEADER.pack(frame.channel, _OFFSET.size + len(frame.data)) + _OFFSET.pack(frame.offset) + frame.data
-    payload = json.dumps(frame, separators=(",", ":")).encode()
+    payload = dumps(frame).encode()
     return _HEADER.pack(MESSAGE, len(payload)) + payload
 
 
@@ -102,7 +103,7 @@ def _check_header(channel: int, length: int) -> None:
 
 def _parse_message(payload: bytearray) -> Message:
     try:
-        message = json.loads(payload.decode())
+        message = loads(payload.decode())
     except (ValueError, RecursionError):
         raise ProtocolError("a message that is not JSON") from None
     if not isinstance(message, dict) or not isinstance(message.get("type"), str):

@@ -7,12 +7,11 @@ lead there the programs that bring their own roots. All of it can be undone, so 
 from __future__ import annotations
 
 import os
-from contextlib import contextmanager, suppress
+
+from sandfarm_guest.light import suppress
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
-
     from sandfarm_guest.protocol import Message
 
 _ROOTS = "/etc/sandfarm-roots.pem"
@@ -48,15 +47,15 @@ def install_trust(request: Message) -> dict[str, str]:
     return dict.fromkeys(_BUNDLE_VARIABLES, bundle) | dict.fromkeys(_ROOTS_VARIABLES, _ROOTS)
 
 
-@contextmanager
-def set_aside() -> Iterator[None]:
+class SetAside:
     """For a build, which reads or replaces the root file system."""
-    roots = _read(_ROOTS)
-    remove_trust()
-    try:
-        yield
-    finally:
-        _install(roots)
+
+    def __enter__(self) -> None:
+        self._roots = _read(_ROOTS)
+        remove_trust()
+
+    def __exit__(self, *_: object) -> None:
+        _install(self._roots)
 
 
 def remove_trust() -> None:

@@ -7,12 +7,11 @@ is `closed`, once both directions have ended and all is delivered, or `reset`.
 from __future__ import annotations
 
 import errno
-import socket
 import struct
-from contextlib import suppress
 
 from sandfarm_guest.connection import Handler
 from sandfarm_guest.errors import Refusal
+from sandfarm_guest.light import socket, suppress
 from sandfarm_guest.loop import READ, WRITE
 from sandfarm_guest.protocol import FILE, Chunk, ProtocolError
 

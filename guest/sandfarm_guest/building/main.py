@@ -25,7 +25,7 @@ def main() -> None:
                 return copying.make_folder(**options)
             with suppress(ProcessLookupError):  # As in Docker, nothing that a step started outlives it.
                 os.kill(-1, signal.SIGKILL)
-            with trust.set_aside():
+            with trust.SetAside():
                 match tool:
                     case "apply":
                         layers.apply("/", stdin)
