@@ -25,7 +25,11 @@ end
 
 local function load(kind, id)
   local text = redis.call('GET', key(kind, id))
-  return text and cjson.decode(text)
+  local record = text and cjson.decode(text)
+  if record and record.clock_stopped_at and record.state == 'running' then  -- A worker of an earlier version woke it.
+    record.clock_stopped_at, record.is_moving = nil, nil
+  end
+  return record
 end
 
 local function load_owned(kind, request, noun)
