@@ -29,18 +29,14 @@ class Program:
 
 def launch(machine: Machine, program: Program, stdio: list[int], cgroup: str) -> int:
     """Returns its pid."""
-    if program.is_alone and not machine.is_frozen and not os.isatty(stdio[0]):
-        try:
-            return _spawn(machine, program, stdio, cgroup)
-        except (OSError, ValueError):
-            pass  # The other way reports it as a shell would.
-    pid = os.fork()
+    can_spawn = program.is_alone and not machine.is_frozen and not os.isatty(stdio[0])
+    pid = (can_spawn and _spawn(machine, program, stdio, cgroup)) or os.fork()
     if pid == 0:
         _become(program, stdio, f"{cgroup}/{machine.cgroup_entry}")
     return pid
 
 
-def _spawn(machine: Machine, program: Program, stdio: list[int], cgroup: str) -> int:
+def _spawn(machine: Machine, program: Program, stdio: list[int], cgroup: str) -> int | None:
     """For a moment the agent takes on all that the program must inherit. A fork's page faults cost three times more.
 
     That is safe only while nothing else runs, which could stop the child that the agent waits for, or use up memory.
@@ -58,6 +54,8 @@ def _spawn(machine: Machine, program: Program, stdio: list[int], cgroup: str) ->
         return os.posix_spawn(
             path, program.argv, program.env, file_actions=streams, setsid=True, setsigdef=_IGNORED_BY_PYTHON
         )
+    except (OSError, ValueError):
+        return None  # The other way reports it as a shell would.
     finally:
         os.setresuid(0, 0, 0)
         os.setresgid(0, 0, 0)
