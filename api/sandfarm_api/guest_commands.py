@@ -11,16 +11,8 @@ from typing import Any
 from sandfarm_api.farm import Farm
 from sandfarm_api.guests import guest_link
 from sandfarm_core.errors import not_found
-from sandfarm_core.guest_link import (
-    Attached,
-    DescribedCommand,
-    Exit,
-    Gap,
-    GuestLink,
-    Ok,
-    RunningCommand,
-    RunningCommands,
-)
+from sandfarm_core.guest_link import GuestLink
+from sandfarm_core.guest_messages import Attached, DescribedCommand, Exit, Gap, Ok, RunningCommand, RunningCommands
 from sandfarm_core.records import Sandbox, new_id
 from sandfarm_guest.protocol import STREAM_NAMES, Chunk
 from sandfarm_scheduler.placement import Idempotency

@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 
 from sandfarm_api.farm import Farm
 from sandfarm_api.guests import guest_link
-from sandfarm_core.guest_link import CollectedChanges, Entry, FileChange, GuestLink, Listing, Measured, Ok, Written
+from sandfarm_core.guest_link import GuestLink
+from sandfarm_core.guest_messages import CollectedChanges, Entry, FileChange, Listing, Measured, Ok, Written
 from sandfarm_core.records import Sandbox, new_id
 
 T = TypeVar("T")

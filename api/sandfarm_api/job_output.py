@@ -12,7 +12,8 @@ from sandfarm_api.farm import Farm
 from sandfarm_api.notifications import changes_of
 from sandfarm_core import jobs
 from sandfarm_core.errors import RequestError
-from sandfarm_core.guest_link import Attached, Exit, Gap, GuestLink
+from sandfarm_core.guest_link import GuestLink
+from sandfarm_core.guest_messages import Attached, Exit, Gap
 from sandfarm_core.records import Task
 from sandfarm_core.states import OperationState
 from sandfarm_guest.protocol import STREAM_NAMES, Chunk, ProtocolError

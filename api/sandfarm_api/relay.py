@@ -21,7 +21,8 @@ from sandfarm_api.guests import guest_link
 from sandfarm_api.notifications import changes_of
 from sandfarm_api.open_links import is_same_agent
 from sandfarm_core.errors import RequestError, invalid
-from sandfarm_core.guest_link import Attached, Exit, GuestLink
+from sandfarm_core.guest_link import GuestLink
+from sandfarm_core.guest_messages import Attached, Exit
 from sandfarm_core.records import Sandbox
 from sandfarm_core.states import OperationKind
 from sandfarm_guest.protocol import STDIN, STREAM_NAMES, Chunk

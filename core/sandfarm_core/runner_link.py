@@ -6,7 +6,8 @@ from typing import Any, TypeVar
 import msgspec
 
 from sandfarm_core.errors import HostError
-from sandfarm_core.guest_link import Attached, Exit, GuestLink
+from sandfarm_core.guest_link import GuestLink
+from sandfarm_core.guest_messages import Attached, Exit
 from sandfarm_core.records import new_id
 from sandfarm_guest import protocol
 from sandfarm_guest.protocol import Chunk, ProtocolError

@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sandfarm_core.errors import RequestError
-from sandfarm_core.guest_link import Exit, GuestLink, Listing, RunningCommands, read_line
+from sandfarm_core.guest_link import GuestLink, read_line
+from sandfarm_core.guest_messages import Exit, Listing, RunningCommands
 from sandfarm_guest import protocol
 from sandfarm_guest.protocol import Chunk, Decoder, ProtocolError, encode
 

@@ -6,7 +6,8 @@ from contextlib import suppress
 from typing import Any
 
 from sandfarm_core.errors import HostError, RequestError
-from sandfarm_core.guest_link import Attached, Exit, GuestLink, Ok, read_line
+from sandfarm_core.guest_link import GuestLink, read_line
+from sandfarm_core.guest_messages import Attached, Exit, Ok
 from sandfarm_core.records import new_id
 from sandfarm_core.states import Isolation
 from sandfarm_guest import protocol

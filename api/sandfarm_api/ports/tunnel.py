@@ -14,7 +14,8 @@ from sandfarm_api.farm import Farm
 from sandfarm_api.guests import guest_link
 from sandfarm_api.ports.connections import is_connected
 from sandfarm_core.errors import RequestError
-from sandfarm_core.guest_link import End, GuestLink, Ok
+from sandfarm_core.guest_link import GuestLink
+from sandfarm_core.guest_messages import End, Ok
 from sandfarm_core.records import Sandbox
 from sandfarm_guest.protocol import FILE, MAX_CHUNK_BYTES, Chunk, ProtocolError
 

@@ -9,7 +9,7 @@ from sandfarm_api.endpoints import Call, Routes
 from sandfarm_api.fields import Base64, CommandLine, Timestamp, count, environment, seconds, text, user_name
 from sandfarm_api.guest_commands import GuestCommands, check_session_id
 from sandfarm_api.schemas import page_of
-from sandfarm_core.guest_link import RunningCommand
+from sandfarm_core.guest_messages import RunningCommand
 from sandfarm_core.tokens import SESSION_TOKEN_LIFE_S
 
 routes = Routes()

@@ -16,7 +16,7 @@ from sandfarm_api.fields import Timestamp, count, flag, matching, octal_mode, re
 from sandfarm_api.guest_files import GuestFiles, WatchNotice
 from sandfarm_api.schemas import page_of
 from sandfarm_core.errors import RequestError
-from sandfarm_core.guest_link import Entry, FileChange
+from sandfarm_core.guest_messages import Entry, FileChange
 
 routes = Routes()
 

@@ -12,7 +12,8 @@ import msgspec
 
 from sandfarm_core import jobs
 from sandfarm_core.errors import RequestError
-from sandfarm_core.guest_link import Attached, Exit, Gap, GuestLink, Ok, StdinAck, Written
+from sandfarm_core.guest_link import GuestLink
+from sandfarm_core.guest_messages import Attached, Exit, Gap, Ok, StdinAck, Written
 from sandfarm_core.jobs import ArtifactIndex, InputFile, JobInput, JobResult, Skipped, StoredStream
 from sandfarm_core.records import Failure, Span
 from sandfarm_guest.protocol import FILE, MAX_CHUNK_BYTES, STDERR, STDIN, STDOUT, WINDOW_BYTES, Chunk, ProtocolError

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from sandfarm_core.guest_link import Attached, Exit, Gap, GuestLink, StdinAck
+from sandfarm_core.guest_link import GuestLink
+from sandfarm_core.guest_messages import Attached, Exit, Gap, StdinAck
 from sandfarm_core.records import new_id
 from sandfarm_guest.protocol import (
     MAX_CHUNK_BYTES,

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from sandfarm_core.errors import HostError, RequestError
-from sandfarm_core.guest_link import Attached, Exit, GuestLink
+from sandfarm_core.guest_link import GuestLink
+from sandfarm_core.guest_messages import Attached, Exit
 from sandfarm_core.records import Startup, Template, new_id
 from sandfarm_guest.protocol import STREAM_NAMES, Chunk, ProtocolError
 from sandfarm_workers.agent import AgentCaller

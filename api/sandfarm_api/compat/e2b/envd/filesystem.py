@@ -13,7 +13,7 @@ from sandfarm_api.compat.e2b.envd.paths import for_guest, name_and_path, path_fi
 from sandfarm_api.fields import Timestamp, count, text
 from sandfarm_api.guest_files import WatchNotice
 from sandfarm_core.errors import RequestError, invalid
-from sandfarm_core.guest_link import Entry, FileChange
+from sandfarm_core.guest_messages import Entry, FileChange
 
 service = Service("filesystem.Filesystem")
 

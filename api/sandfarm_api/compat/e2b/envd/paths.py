@@ -6,7 +6,7 @@ from typing import Any
 from marshmallow import ValidationError, fields, validate
 
 from sandfarm_api.fields import refuse_nul
-from sandfarm_core.guest_link import Entry
+from sandfarm_core.guest_messages import Entry
 
 
 def path_field(min_length: int = 1, **options: Any) -> fields.String:

@@ -16,7 +16,8 @@ from sandfarm_api.guest_commands import Lookup, naming
 from sandfarm_api.ports.connections import client_socket, is_connected
 from sandfarm_api.ports.tunnel import client_gone
 from sandfarm_core.errors import RequestError, invalid
-from sandfarm_core.guest_link import Attached, DescribedCommand, GuestLink
+from sandfarm_core.guest_link import GuestLink
+from sandfarm_core.guest_messages import Attached, DescribedCommand
 from sandfarm_core.records import new_id
 from sandfarm_guest.protocol import STDERR, STDOUT, WINDOW_BYTES
 

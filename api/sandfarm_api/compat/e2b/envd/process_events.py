@@ -14,7 +14,8 @@ from sandfarm_api.compat.e2b.envd.target import gone
 from sandfarm_api.guests import guest_link
 from sandfarm_api.open_links import is_same_agent
 from sandfarm_core.errors import RequestError
-from sandfarm_core.guest_link import Attached, Exit, Gap, GuestLink
+from sandfarm_core.guest_link import GuestLink
+from sandfarm_core.guest_messages import Attached, Exit, Gap
 from sandfarm_core.records import Sandbox
 from sandfarm_core.states import OperationKind
 from sandfarm_guest.protocol import STREAM_NAMES, Chunk
