@@ -77,6 +77,17 @@ def test_odd_names_links_and_modes_survive_the_real_tools(tmp_path):
     assert stat.S_ISFIFO(found["pipe"][0])
 
 
+def test_files_that_share_their_first_blocks_stay_whole(tmp_path):
+    """sqfstar's search for duplicates corrupts these in most runs, but not in all."""
+    block = "x" * (1 << 17)
+    files = {f"file{number}": block + str(number) * 50_000 for number in range(10, 90)}
+
+    convert(conversion_of(tmp_path, tar_of(files), max_bytes=1 << 25))
+    debian.unpack_image(tmp_path / "image", root := tmp_path / "root")
+
+    assert [name for name, text in files.items() if (root / name).read_text() != text] == []
+
+
 def test_an_image_holds_no_time_but_its_files(tmp_path):
     convert(conversion_of(tmp_path, tar_of({"old": {"mtime": 5}, "new": {"mtime": 9}})))
     debian.unpack_image(tmp_path / "image", root := tmp_path / "root")

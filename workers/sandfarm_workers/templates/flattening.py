@@ -22,8 +22,12 @@ from sandfarm_workers.templates.file_tree import BadArchive, FileTree, Node
 MAX_ENTRIES = 2_000_000
 _GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
 _DAMAGE = (tarfile.TarError, gzip.BadGzipFile, zlib.error, zstandard.ZstdError, EOFError, ValueError, OverflowError)
-# lz4 is the quickest to read, which every start does.
-_SQFSTAR = "sqfstar -comp lz4 -no-xattrs -root-mode 755 -exit-on-error -quiet -no-progress -mem 256M -processors 2"
+# lz4 is the quickest to read, which every start does. When it looks for duplicates, sqfstar 4.5.1 writes a corrupt
+# image, and reports success, if files have the same whole blocks and different ends.
+_SQFSTAR = (
+    "sqfstar -comp lz4 -no-duplicates -no-xattrs -root-mode 755 -exit-on-error -quiet -no-progress -mem 256M "
+    "-processors 2"
+)
 
 
 class Conversion(msgspec.Struct, frozen=True, kw_only=True):
