@@ -1,20 +1,25 @@
 """Finds the template that a request names, or has its image imported."""
 
 from dataclasses import dataclass
+from difflib import get_close_matches
 from typing import TYPE_CHECKING
 
 from marshmallow import Schema
 
 from sandfarm_api.build_intake import import_image, parse_image
 from sandfarm_api.fields import text
-from sandfarm_api.template_names import get_tag, import_name
+from sandfarm_api.template_catalog import list_tags
+from sandfarm_api.template_names import find_tag, import_name
 from sandfarm_api.template_schemas import registry_auth_field
 from sandfarm_core.builds import Credentials
-from sandfarm_core.errors import invalid
+from sandfarm_core.errors import RequestError, invalid, not_found
 from sandfarm_core.records import BASE_TEMPLATE, Shape, Template
+from sandfarm_core.store import Store
 
 if TYPE_CHECKING:
     from sandfarm_api.farm import Farm
+
+_NAMES_COMPARED = 100  # of a project's newest templates, with one that is not found
 
 
 class ImageFields(Schema):
@@ -37,7 +42,9 @@ def choose_template(
     if image is None:
         if registry_auth:
             raise invalid("registry_auth", "is of use only with `image`")
-        tag = get_tag(farm.store, project, name or BASE_TEMPLATE)
+        name = name or BASE_TEMPLATE
+        if (tag := find_tag(farm.store, project, name)) is None:
+            raise _no_template(farm.store, project, name)
         return Choice(tag.template, shape=tag.shape)
     if name not in (None, BASE_TEMPLATE):  # which clients send by default
         raise invalid("image", "must not be given together with `template`")
@@ -46,3 +53,15 @@ def choose_template(
         return Choice(imported.template)
     build = import_image(farm, project, reference, registry_auth)
     return Choice(build.template, awaits=build.id)
+
+
+def _no_template(store: Store, project: str, name: str) -> RequestError:
+    error = not_found("template", name)
+    tags, _ = list_tags(store, project, _NAMES_COMPARED, None)
+    if similar := get_close_matches(name, [tag.template.name for tag in tags], n=1, cutoff=0.75):
+        return RequestError(error.code, f"{error}; did you mean {similar[0]!r}?")
+    if ":" in name or "/" in name:
+        return RequestError(
+            error.code, f"{error}; if that is an OCI image, give it as `image` or build a template from it"
+        )
+    return error

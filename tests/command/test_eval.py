@@ -130,8 +130,9 @@ def test_files_as_other_tools_save_them(user, saved):
         ({"samples": lines(RIGHT) + "\n" + lines({"task_id": 11})}, "samples:3: "),
         ({"problems": lines(PROBLEM, PROBLEM | {"task_id": 12})}, "problems:2: task '12' has no sample"),
         ({"problems": "\n" + lines({"task_id": 11})}, "problems:2: "),
+        ({"problems": lines(RIGHT), "samples": lines(PROBLEM)}, "are problems and samples swapped?"),
     ],
-    ids=["broken row", "unknown task", "sample without code", "missing task", "problem without tests"],
+    ids=["broken row", "unknown task", "sample without code", "missing task", "problem without tests", "swapped"],
 )
 def test_bad_input_is_reported_with_file_and_line_and_nothing_runs(user, files, complaint):
     user.save(results="earlier", **files)

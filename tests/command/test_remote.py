@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from sandfarm import NotFound
 from tests.support.processes import SANDFARM, clean_environment
 
 
@@ -39,6 +40,14 @@ def test_run_tells_a_timeout_and_a_fault_of_the_farm_from_the_commands_own_failu
 
     assert (timed_out.returncode, timed_out.stderr) == (124, b"sandfarm: the command timed out after 0.5 s\n")
     assert (refused.returncode, refused.stderr) == (125, b"sandfarm: there is no template 'nope'\n")
+
+
+@pytest.mark.parametrize(
+    ("name", "hint"), [("code_interpreter", "did you mean 'code-interpreter'"), ("python:3.12", "give it as `image`")]
+)
+def test_a_template_that_is_not_found_gets_a_hint(container_farm, name, hint):
+    with pytest.raises(NotFound, match=f"there is no template '{name}'; .*{hint}"):
+        container_farm.client.create(name)
 
 
 @pytest.mark.parametrize(

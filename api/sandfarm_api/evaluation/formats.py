@@ -43,6 +43,8 @@ def to_problem(row: Row) -> Problem:
         fields = _many_tests(row)
     elif row.get("test") is not None:
         fields = _humaneval(row)
+    elif "completion" in row:
+        raise BadRow("it has a `completion` and no tests, as a sample does: are problems and samples swapped?")
     else:
         raise BadRow("it has no `test` (HumanEval), `test_list` (MBPP), or `input_output` or `inputs` (APPS, TACO)")
     try:
