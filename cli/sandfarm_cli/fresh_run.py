@@ -41,7 +41,9 @@ def wait_aloud(client: Client, sandbox: Sandbox) -> None:
     operation = client.operations.get(sandbox.info.operation_id, wait=2)
     if operation.ended_at is None:
         phase = operation.phases[-1].name
-        if phase != "queued":
+        if phase == "preparing":
+            say(f"waiting for a host to prepare {sandbox.info.template}; a template's first use can take minutes")
+        elif phase != "queued":
             say(f"waiting for the sandbox to start ({phase})")
         elif sandbox.info.template.startswith("image:"):
             say(f"waiting for its image or for room; see `sandfarm template logs -f {sandbox.info.template}`")

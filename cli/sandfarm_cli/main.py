@@ -54,5 +54,5 @@ def main() -> None:
 
         if not isinstance(error, SandfarmError | sandfarm.SandfarmError | OSError):
             raise
-        say(str(error))
+        say(f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error))
         sys.exit(1)

@@ -85,6 +85,12 @@ def test_a_sandbox_can_be_managed_from_the_shell(command):
     assert len(json.loads(command("op", "list", "--sandbox", sandbox_id, "--json").stdout)) == 2
 
 
+def test_a_missing_local_file_is_named_plainly(command, box, tmp_path):
+    done = command("sandbox", "cp", tmp_path / "absent", f"{box.id}:")
+
+    assert (done.returncode, done.stderr.decode()) == (1, f"sandfarm: {tmp_path}/absent: No such file or directory\n")
+
+
 def test_operators_see_hosts_and_manage_keys(command):
     key = json.loads(command("key", "create", "--project", "team", "--json").stdout)
 

@@ -21,7 +21,7 @@ context.verify_flags |= ssl.VERIFY_X509_STRICT
 with context.wrap_socket(socket.create_connection((sys.argv[1], 443)), server_hostname=sys.argv[2]) as tls:
     print(tls.getpeercert()["issuer"][0][0][1][:-9], end="")
 """
-REMOVE_TRUST = f"{inspect.getsource(trust)}\nremove_trust()"
+REMOVE_TRUST = inspect.getsource(trust).replace("sandfarm_guest.light", "contextlib") + "remove_trust()"
 
 
 def test_a_refusal_names_the_rule_that_then_allows_the_request(create):
