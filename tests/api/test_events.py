@@ -1,7 +1,7 @@
 import json
 from itertools import islice
 
-from sandfarm import Operation
+from sandfarm import Operation, SandboxInfo
 from tests.support.judging import ADD, RIGHT
 
 
@@ -59,7 +59,7 @@ def test_a_projects_stream_is_live_private_and_has_heartbeats(container_farm, ht
 def test_a_projects_stream_resumes_and_admits_what_it_has_lost(container_farm, client, key, mine):
     first, second, third = islice(client.events(after=0), 3)
     assert [first.id, second.id, third.id] == [1, 2, 3]
-    assert isinstance(first.record, Operation)
+    assert {type(event.record) for event in (first, second, third)} == {Operation, SandboxInfo}
     assert next(client.events(after=2)) == third
 
     project = container_farm.store.api_keys.find(key).project

@@ -285,7 +285,7 @@ def run_against(tmp_path):
         job = JobInput(command="x", env={}, cwd=None, user=None, stdin=b"", files={}, timeout_s=0.1, collect=["."])
         objects.create("input", packed := msgspec.msgpack.encode(job))
         task = SimpleNamespace(
-            id="j", epoch=1, input=Span("input", 0, len(packed)), template=Template(name="", release="")
+            id="j", epoch=1, started_at=5, input=Span("input", 0, len(packed)), template=Template(name="", release="")
         )
         cache, fresh_sandbox = Cache(tmp_path / "cache"), lambda _: nullcontext(connect)
         return run_job(SimpleNamespace(task=task, objects=objects, cache=cache, fresh_sandbox=fresh_sandbox))
@@ -325,4 +325,4 @@ def test_a_file_that_is_larger_than_listed_does_not_pass_the_limit(run_against, 
 
     (skipped,) = load(FolderStore(tmp_path), result.index, ArtifactIndex).skipped
     assert (skipped.path, skipped.reason, result.artifacts) == ("liar", "too_large", 0)
-    assert (tmp_path / "jobs/j/1").stat().st_size == result.index.size
+    assert (tmp_path / "jobs/j/1-5").stat().st_size == result.index.size
