@@ -1,6 +1,5 @@
 """gunicorn's gevent worker, which on SIGTERM waits only for requests that another replica cannot take over."""
 
-import gc
 import re
 import socket
 from contextlib import suppress
@@ -19,7 +18,6 @@ class Worker(GeventWorker):  # type: ignore[misc]
     def run(self) -> None:
         self._idle: set[socket.socket] = set()  # kept alive between two requests
         self._streams: dict[socket.socket, gevent.Greenlet] = {}
-        gc.freeze()  # What was loaded at the start need not be searched for garbage again and again.
         super().run()
 
     def handle(self, listener: socket.socket, client: socket.socket, addr: Any) -> None:

@@ -15,7 +15,7 @@ def limit_on_host(farm, sandbox, *names):
 
 def test_running_out_of_memory_ends_the_command_and_not_the_sandbox(farm, sandbox):
     assert sandbox.info.memory_mib == 256
-    assert limit_on_host(farm, sandbox, "memory.max", "memory.limit_in_bytes") <= 384 << 20
+    assert limit_on_host(farm, sandbox, "memory.max", "memory.limit_in_bytes") <= 386 << 20  # with a VMM
 
     direct = sandbox.run(["python3", "-c", "data = b'x' * 2_000_000_000"])
     under_a_shell = sandbox.run("python3 -c 'data = bytearray(2_000_000_000)'; exit $?")
