@@ -28,8 +28,10 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 FARMS = ["container_farm", "lab_farm", pytest.param("cgroup2_farm", marks=pytest.mark.full)]
 # Without --full, the lab runs only these: the emulator takes seconds for each test, and half a minute for a snapshot.
 ALWAYS_IN_THE_LAB = re.compile(
-    r"test_(batch|commands)\.py|starts_alike|round_trip|permissions|out_of_memory|out_of_(sight|reach)|firewall|truthfully|garbage"
+    r"contract/test_(batch|commands)\.py|round_trip|permissions|out_of_memory|out_of_(sight|reach)|firewall|truthfully"
+    r"|garbage|starts_alike|sdk_workflow"
 )
+TOO_SLOW_THERE = re.compile(r"-(20000000|True|root)]|ends_daemons|large_input|long_output|go_on_writing|that_pauses")
 COSTLY_GROUPS = ["lab_farm", "cgroup2_farm", "egress", "templates"]  # The longest go first.
 
 running_labs = {}
@@ -52,7 +54,8 @@ def group_of(item):
 @pytest.hookimpl(tryfirst=True)  # xdist reads the groups in the same hook
 def pytest_collection_modifyitems(config, items):
     for item in items:
-        if farm_of(item) == "lab_farm" and not ALWAYS_IN_THE_LAB.search(item.nodeid):
+        is_quick = ALWAYS_IN_THE_LAB.search(item.nodeid) and not TOO_SLOW_THERE.search(item.nodeid)
+        if farm_of(item) == "lab_farm" and not is_quick:
             item.add_marker(pytest.mark.full)
     if not config.getoption("--full"):
         heavy = [item for item in items if item.get_closest_marker("full")]

@@ -83,6 +83,7 @@ def test_a_memory_limit_holds_and_a_bad_request_names_its_field(http):
     assert post(fetch_files=["../etc/shadow"])["message"].startswith("fetch_files")
 
 
+@pytest.mark.full
 def test_128_callers_at_once_get_no_false_failure_and_leave_no_record_each(http, run):
     with ThreadPoolExecutor(128) as pool:
         replies = list(pool.map(lambda number: run("print(int(input()) + 1)", stdin=str(number)), range(384)))
@@ -96,6 +97,7 @@ def test_128_callers_at_once_get_no_false_failure_and_leave_no_record_each(http,
     assert run("print('replaced')").run_result.stdout == "replaced\n"
 
 
+@pytest.mark.full
 def test_when_full_it_queues_and_then_answers_504(own_fleet):
     fleet = own_fleet(run_code_runners=1, run_code_queue_s=3)
     fleet.add_worker("host")

@@ -91,6 +91,7 @@ def test_down_leaves_nothing_running_and_up_finds_the_records_again(sandfarm):
     )
 
 
+@pytest.mark.full
 def test_a_role_that_dies_is_started_again_and_down_cleans_up_after_a_killed_supervisor(sandfarm):
     sandfarm.up()
     sandbox_id = sandfarm("sandbox", "create").stdout.strip()
@@ -110,6 +111,7 @@ def test_a_role_that_dies_is_started_again_and_down_cleans_up_after_a_killed_sup
     assert sandfarm.traces() == []
 
 
+@pytest.mark.full
 def test_in_the_foreground_ctrl_c_takes_the_farm_down(sandfarm):
     argv = [*SANDFARM, "up", "--port", "0", "--backend", "container"]
     with subprocess.Popen(argv, env=sandfarm.env, stderr=subprocess.PIPE, text=True) as farm:
@@ -120,6 +122,7 @@ def test_in_the_foreground_ctrl_c_takes_the_farm_down(sandfarm):
     assert sandfarm.traces() == []
 
 
+@pytest.mark.full
 def test_a_host_with_only_cgroup_v1_works(sandfarm):
     if not os.path.ismount("/sys/fs/cgroup/unified"):
         pytest.skip("only a hybrid host can pass for one with cgroup v1 alone")
@@ -155,7 +158,8 @@ def test_doctor_passes_on_a_machine_that_runs_these_tests(sandfarm):
     assert {check["subject"]: check["problem"] for check in report["checks"]}["cgroups"] is None
 
 
-@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.full)])
+@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.full
 def test_an_installation_outside_the_checkout_runs_a_farm(sandfarm, source):
     venv = sandfarm.folder / "venv"
     pip = [sys.executable, "-m", "pip", "--quiet"]

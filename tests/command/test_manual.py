@@ -14,16 +14,16 @@ from tests.support.services import RedisServer
 # These run as they are, with a key of a new project.
 PAGES = {
     "README.md": ["python"],
-    "docs/usage.md": ["python", "sh"],
+    "docs/usage.md": ["python"],
     "docs/api.md": ["sh"],
     "docs/jobs.md": ["python", "sh"],
     "docs/evaluation.md": ["python"],
-    **{
-        f"docs/{name}.md": ["python"]
-        for name in ("operations", "tenants", "lifecycle", "ports", "templates", "network", "interpreter")
-    },
+    **{f"docs/{name}.md": ["python"] for name in ("operations", "tenants", "lifecycle", "ports", "network")},
 }
-SLOW_PAGES = {"docs/evaluation.md": ["sh"], "docs/lifecycle.md": ["sh"]}
+SLOW_PAGES = {
+    **{f"docs/{name}.md": ["sh"] for name in ("usage", "evaluation", "lifecycle")},
+    **{f"docs/{name}.md": ["python"] for name in ("templates", "interpreter")},
+}
 
 
 def examples(page, language):

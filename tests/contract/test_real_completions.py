@@ -1,8 +1,11 @@
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from tests.support.humaneval import judge, recorded_samples
 
 
+@pytest.mark.full
 def test_164_real_completions_get_their_recorded_verdicts(container_farm):
     samples = recorded_samples()
 

@@ -158,6 +158,7 @@ def test_a_deleted_sandbox_leaves_no_socket_in_the_proxy(fleet, create):
     assert len(os.listdir(f"/proc/{proxy_pid(fleet.worker)}/fd")) == before
 
 
+@pytest.mark.full
 def test_a_farm_without_the_key_runs_sandboxes_and_says_what_a_policy_needs(other_fleet):
     fleet = other_fleet(secrets_key="")
 

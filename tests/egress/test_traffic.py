@@ -255,6 +255,7 @@ def test_the_authority_survives_a_new_system_bundle_and_can_be_removed_from_it(c
     assert guest.run(traces, user="root").stdout == ""
 
 
+@pytest.mark.full
 def test_an_upstream_proxy_carries_what_is_allowed_with_its_own_password(other_fleet, internet):
     fleet = other_fleet(egress_proxy=f"http://corp:p%40ss@{FIRST}:{PROXY_PORT}")
     login = "Basic " + base64.b64encode(b"corp:p@ss").decode()

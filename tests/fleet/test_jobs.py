@@ -10,9 +10,9 @@ from tests.support.fleet import leftovers
 from tests.support.processes import eventually
 
 
-@pytest.mark.parametrize("count", [60, pytest.param(1000, marks=pytest.mark.full)])
-def test_each_job_has_exactly_one_result_although_the_worker_is_killed(own_fleet, count):
-    fleet = own_fleet(pool_size=0)
+@pytest.mark.full
+def test_each_job_has_exactly_one_result_although_the_worker_is_killed(own_fleet):
+    fleet, count = own_fleet(pool_size=0), 1000
     worker = fleet.add_worker("host", host_cpus=2, host_memory_mib=8192)
     jobs = fleet.client.jobs
     ids = jobs.submit_many({"command": f"echo {number}"} for number in range(count))
@@ -38,6 +38,7 @@ def test_each_job_has_exactly_one_result_although_the_worker_is_killed(own_fleet
     assert fleet.store.hosts.get("host").reserved_memory_mib == 0
 
 
+@pytest.mark.full
 def test_ten_thousand_jobs_are_accepted_while_the_fleet_is_full(own_fleet):
     fleet = own_fleet(pool_size=0)
     fleet.add_worker("host", host_cpus=1, host_memory_mib=256)

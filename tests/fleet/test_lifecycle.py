@@ -16,6 +16,7 @@ from tests.support.fleet import leftovers
 from tests.support.processes import eventually
 
 
+@pytest.mark.full
 def test_a_wake_prefers_the_host_with_a_copy_and_a_drain_moves_sandboxes_to_another(own_fleet):
     fleet = own_fleet()
     first = fleet.add_worker("first", pool_size=0)

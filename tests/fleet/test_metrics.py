@@ -38,6 +38,7 @@ def stand_in_for_agent(cleanup, folder, answer):
     threading.Thread(target=serve, daemon=True).start()
 
 
+@pytest.mark.full
 def test_a_silent_or_lying_agent_spoils_only_its_own_numbers(own_fleet):
     fleet = own_fleet(metrics_interval_s=0.1)
     worker = fleet.add_worker("one", pool_size=0)

@@ -38,6 +38,7 @@ def test_the_warm_pool_serves_creates_and_is_refilled(container_farm):
     assert eventually(lambda: "starting" not in phases())
 
 
+@pytest.mark.full
 def test_deletes_that_race_with_starts_leave_nothing(own_fleet):
     fleet = own_fleet(pool_size=0)
     worker = fleet.add_worker("busy")

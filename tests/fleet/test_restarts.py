@@ -48,6 +48,7 @@ def test_a_stream_carries_on_through_a_restart_and_loses_nothing(own_fleet, role
             assert fresh.run("echo new").stdout == "new\n"
 
 
+@pytest.mark.full
 def test_a_create_whose_message_was_lost_is_dispatched_again(own_fleet):
     fleet = own_fleet()
     worker = fleet.add_worker("host")
@@ -61,6 +62,7 @@ def test_a_create_whose_message_was_lost_is_dispatched_again(own_fleet):
     assert sandbox.run("echo found").stdout == "found\n"
 
 
+@pytest.mark.full
 def test_a_silent_host_loses_its_sandboxes_and_cleans_up_when_it_returns(own_fleet):
     fleet = own_fleet(host_timeout_s=3, pool_size=0)
     worker = fleet.add_worker("host")
@@ -76,6 +78,7 @@ def test_a_silent_host_loses_its_sandboxes_and_cleans_up_when_it_returns(own_fle
     assert fleet.client.create().run("echo back").stdout == "back\n"
 
 
+@pytest.mark.full
 def test_an_outage_of_redis_is_reported_as_such_and_counts_against_no_host(own_fleet):
     fleet = own_fleet(host_timeout_s=3)
     fleet.add_worker("host")

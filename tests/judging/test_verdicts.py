@@ -32,6 +32,7 @@ def test_every_verdict_and_the_batch_goes_on_after_each(judge, strict):
     assert "assert candidate(2, 3) == 5" in rows[-2]["output"]
 
 
+@pytest.mark.full
 def test_a_busy_host_does_not_turn_a_right_program_into_a_timeout(container_farm, verdicts):
     burners = [container_farm.client.create() for _ in range(10)]
     try:

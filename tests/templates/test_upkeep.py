@@ -14,6 +14,7 @@ from tests.support.registry import busybox_layer, tar_of
 DAY_S = 24 * 3600
 
 
+@pytest.mark.full
 def test_only_what_nothing_refers_to_is_collected(client, builders, busybox, tmp_path):
     stored, redis, root = (
         builders.store.templates.objects,
