@@ -16,7 +16,7 @@ from sandfarm_workers.linux import short_path
 from sandfarm_workers.machines import Machine
 
 _SETTING_THE_CLOCK = ("claim", "resume")
-_CLOCK_TOLERANCE_S, _CLOCK_CORRECTIONS = 0.1, 3
+_CLOCK_TOLERANCE_S, _CLOCK_CORRECTIONS = 0.25, 3
 
 
 def dial(path: str, isolation: Isolation, timeout_s: float) -> socket.socket:

@@ -7,11 +7,15 @@ of sockets. The addresses are from a block that is reserved for documentation, s
 functions change the calling thread's namespace: call them through `in_disposable_thread`.
 """
 
+import fcntl
 import os
 import socket
+import struct
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from ipaddress import IPv4Interface
 from pathlib import Path
+from typing import IO
 
 from sandfarm_core.errors import HostError
 from sandfarm_workers import linux
@@ -21,6 +25,9 @@ GATEWAY, GUEST, PREFIX_LENGTH = "192.0.2.1", "192.0.2.2", 30
 GATEWAY_MAC, GUEST_MAC = "02:53:46:00:00:01", "02:53:46:00:00:02"
 UPLINK = "uplink"
 
+_TUNSETIFF, _TUNSETPERSIST, _TUNSETOWNER = 0x400454CA, 0x400454CB, 0x400454CC
+_SIOCSIFFLAGS, _SIOCSIFADDR, _SIOCSIFNETMASK, _SIOCSIFHWADDR = 0x8914, 0x8916, 0x891C, 0x8924
+_IFF_UP, _IFF_MULTICAST, _IFF_TAP, _IFF_NO_PI, _ETHER = 1, 0x1000, 2, 0x1000, 1
 _OWN_NAMESPACE = "/proc/thread-self/ns/net"
 _DROP_ALL = b"""
 table inet sandfarm {
@@ -63,7 +70,12 @@ GUEST_SETUP = [
 
 def enter_microvm_network(pin: Path, uid: int) -> None:
     """Leave the thread in a new edge namespace, with a tap device that `uid` may open."""
-    _enter_edge(pin, f"tuntap add dev {UPLINK} mode tap user {uid}")
+    _enter_edge(pin)
+    with open("/dev/net/tun", "r+b", 0) as tap:
+        _ask_about_uplink(tap, _TUNSETIFF, struct.pack("H", _IFF_TAP | _IFF_NO_PI))
+        fcntl.ioctl(tap, _TUNSETOWNER, uid)
+        fcntl.ioctl(tap, _TUNSETPERSIST, 1)
+    _raise_uplink()
 
 
 @contextmanager
@@ -83,7 +95,9 @@ def container_network(pin: Path) -> Iterator[None]:
 def _link_to_new_edge(pin: Path) -> None:
     with open(_OWN_NAMESPACE) as guest:
         peer = f"name eth0 address {GUEST_MAC} netns /proc/{os.getpid()}/fd/{guest.fileno()}"
-        _enter_edge(pin, f"link add {UPLINK} type veth peer {peer}")
+        _enter_edge(pin)
+        _ip([f"link add {UPLINK} type veth peer {peer}"])
+        _raise_uplink()
         linux.setns(guest.fileno())
     _ip(GUEST_SETUP)
     Path("/proc/sys/net/ipv4/ip_unprivileged_port_start").write_text("0")
@@ -109,15 +123,29 @@ def listen_at_edge(pin: Path, cleanup: ExitStack) -> list[socket.socket]:
     return sockets
 
 
-def _enter_edge(pin: Path, add_uplink: str) -> None:
+def _enter_edge(pin: Path) -> None:
     linux.unshare(linux.CLONE_NEWNET)
     pin.touch()
     linux.mount(_OWN_NAMESPACE, pin, flags=linux.MS_BIND)
     run("nft", "-f", "-", input=_DROP_ALL)
     # The firewall does not see ARP, whose forged senders would fill the neighbour table that all namespaces share.
     Path("/proc/sys/net/ipv4/conf/all/rp_filter").write_text("1")
-    address = f"address add {GATEWAY}/{PREFIX_LENGTH} dev {UPLINK}"
-    _ip([add_uplink, address, f"link set {UPLINK} address {GATEWAY_MAC} up"])
+
+
+def _raise_uplink() -> None:
+    """By the calls that `ifconfig` makes, which spares each microVM the start of `ip`."""
+    link = IPv4Interface(f"{GATEWAY}/{PREFIX_LENGTH}")
+    with socket.socket(type=socket.SOCK_DGRAM) as kernel:
+        _ask_about_uplink(
+            kernel, _SIOCSIFHWADDR, struct.pack("H6s", _ETHER, bytes.fromhex(GATEWAY_MAC.replace(":", "")))
+        )
+        for request, address in ((_SIOCSIFADDR, link.ip), (_SIOCSIFNETMASK, link.netmask)):
+            _ask_about_uplink(kernel, request, struct.pack("H2x4s", socket.AF_INET, address.packed))
+        _ask_about_uplink(kernel, _SIOCSIFFLAGS, struct.pack("H", _IFF_UP | _IFF_MULTICAST))
+
+
+def _ask_about_uplink(file: IO[bytes] | socket.socket, request: int, argument: bytes) -> None:
+    fcntl.ioctl(file, request, struct.pack("16s24s", UPLINK.encode(), argument))
 
 
 def _ip(commands: list[str]) -> None:
