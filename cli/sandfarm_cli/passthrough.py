@@ -15,6 +15,7 @@ from sandfarm_cli.messages import say
 
 # As `timeout` and `docker run` have them.
 EXIT_TIMEOUT, EXIT_FARM_FAULT = 124, 125
+_QUICK_S = 0.03  # A command that ends by then spares us the websocket library, which takes longer to load.
 
 
 @contextmanager
@@ -28,7 +29,7 @@ def farm_faults_as_exit_code() -> Iterator[None]:
 
 def pass_through(sandbox: Sandbox, words: list[str], **options: Unpack[CommandOptions]) -> int:
     """Run a command, and return the code to exit with."""
-    with sandbox.start(command_line(words), keep_stdin_open=True, **options) as command:
+    with sandbox.start(command_line(words), keep_stdin_open=True, wait=_QUICK_S, **options) as command:
         threading.Thread(target=_forward_stdin, args=(command, True), daemon=True).start()
         with _forwarding_signals(command):
             try:

@@ -89,7 +89,7 @@ class Sandbox(SandboxHandle):
         **options: Unpack[CommandOptions],
     ) -> CommandResult:
         """Run a command to its end. A str goes to a shell, a list does not. A non-zero exit is a result."""
-        with self._start(command, stdin, False, options, inline=not (on_stdout or on_stderr)) as running:
+        with self._start(command, stdin, False, options, 0 if on_stdout or on_stderr else calls.WAIT_S) as running:
             return running.wait(on_stdout=on_stdout, on_stderr=on_stderr, max_output_bytes=max_output_bytes)
 
     def run_code(self, code: str, **options: Unpack[CodeOptions]) -> CodeResult:
@@ -102,10 +102,11 @@ class Sandbox(SandboxHandle):
         *,
         stdin: str | bytes | None = None,
         keep_stdin_open: bool = False,
+        wait: float = 0,
         **options: Unpack[CommandOptions],
     ) -> Command:
-        """Start a command and return at once."""
-        return self._start(command, stdin, keep_stdin_open, options, inline=False)
+        """Start a command and return at once, or after up to `wait` seconds. One that ends by then needs no stream."""
+        return self._start(command, stdin, keep_stdin_open, options, wait)
 
     def attach(
         self, session_id: str, *, stdout_offset: int = 0, stderr_offset: int = 0, passive: bool = False
@@ -200,8 +201,8 @@ class Sandbox(SandboxHandle):
         return replace(accepted, operation=lifecycle_calls.require_success(operation))
 
     def _start(
-        self, command: CommandLine, stdin: str | bytes | None, keep_open: bool, options: CommandOptions, inline: bool
+        self, command: CommandLine, stdin: str | bytes | None, keep_open: bool, options: CommandOptions, wait_s: float
     ) -> Command:
         session = Session()
-        session.begin(self._transport.send(session.start_call(self.id, command, options, stdin, keep_open, inline)))
+        session.begin(self._transport.send(session.start_call(self.id, command, options, stdin, keep_open, wait_s)))
         return Command(self._transport, self.id, session)

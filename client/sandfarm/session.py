@@ -55,17 +55,16 @@ class Session:
         options: CommandOptions,
         stdin: str | bytes | None,
         keep_stdin_open: bool,
-        inline: bool,
+        wait_s: float,
     ) -> calls.Call[dict[str, Any]]:
         """The request that starts the command. Input that does not fit into it is queued for the stream."""
         data = calls.as_bytes(stdin)
         first, self._stdin = data[:_INLINE_STDIN_BYTES], bytearray(data[_INLINE_STDIN_BYTES:])
         self._stdin_start, self._stdin_ends = len(first), not keep_stdin_open
         more_follows = keep_stdin_open or bool(self._stdin)
-        wait_s = calls.WAIT_S if inline and not more_follows else 0
         size = options.get("terminal")
         plain: Any = {**options, "terminal": terminal_size(*size)} if size else options
-        return calls.start_command(sandbox_id, command, plain, first, more_follows, wait_s)
+        return calls.start_command(sandbox_id, command, plain, first, more_follows, 0 if self._stdin else wait_s)
 
     def begin(self, reply: dict[str, Any]) -> None:
         """Take in the API's answer to a start, with any inline output, or to a request for a token."""

@@ -1,5 +1,7 @@
 """What only the container back end has to take care of."""
 
+from pathlib import Path
+
 import pytest
 
 from sandfarm_workers.backends.oci import FIRST_ID
@@ -52,3 +54,10 @@ def test_each_start_has_a_boot_id_of_its_own(container_farm, box):
     box.suspend()
 
     assert len({first, box.run(read).stdout.strip(), container_farm.worker.shell(read)}) == 3
+
+
+def test_containers_hold_no_keyring_whose_quota_would_limit_their_number_and_can_reach_none(box):
+    keyctl = "import ctypes; print(ctypes.CDLL(None).syscall(250, 0, -3, 0))"  # asks for the session's keyring
+
+    assert f"{FIRST_ID}:" not in Path("/proc/key-users").read_text()
+    assert box.run(["python3", "-c", keyctl], user="root").stdout == "-1\n"

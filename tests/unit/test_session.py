@@ -25,7 +25,7 @@ def test_the_client_and_the_agent_agree_on_the_window():
 def test_input_arrives_once_and_in_order_across_reconnects(seed, size):
     chance = random.Random(seed)
     data, session = chance.randbytes(size), Session()
-    start = session.start_call("sb", "cat", {}, data, keep_stdin_open=False, inline=False).json
+    start = session.start_call("sb", "cat", {}, data, keep_stdin_open=False, wait_s=0).json
     received = bytearray(data[: 256 << 10])
     is_closed, in_flight, consumed = not start["keep_stdin_open"], [], 0
 

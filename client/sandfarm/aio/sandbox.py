@@ -61,7 +61,9 @@ class AsyncSandbox(SandboxHandle):
         max_output_bytes: int = MAX_OUTPUT_BYTES,
         **options: Unpack[CommandOptions],
     ) -> CommandResult:
-        async with await self._start(command, stdin, False, options, inline=not (on_stdout or on_stderr)) as running:
+        async with await self._start(
+            command, stdin, False, options, 0 if on_stdout or on_stderr else calls.WAIT_S
+        ) as running:
             return await running.wait(on_stdout=on_stdout, on_stderr=on_stderr, max_output_bytes=max_output_bytes)
 
     async def run_code(self, code: str, **options: Unpack[CodeOptions]) -> CodeResult:
@@ -73,9 +75,10 @@ class AsyncSandbox(SandboxHandle):
         *,
         stdin: str | bytes | None = None,
         keep_stdin_open: bool = False,
+        wait: float = 0,
         **options: Unpack[CommandOptions],
     ) -> AsyncCommand:
-        return await self._start(command, stdin, keep_stdin_open, options, inline=False)
+        return await self._start(command, stdin, keep_stdin_open, options, wait)
 
     async def attach(
         self, session_id: str, *, stdout_offset: int = 0, stderr_offset: int = 0, passive: bool = False
@@ -160,9 +163,9 @@ class AsyncSandbox(SandboxHandle):
         return replace(accepted, operation=lifecycle_calls.require_success(operation))
 
     async def _start(
-        self, command: CommandLine, stdin: str | bytes | None, keep_open: bool, options: CommandOptions, inline: bool
+        self, command: CommandLine, stdin: str | bytes | None, keep_open: bool, options: CommandOptions, wait_s: float
     ) -> AsyncCommand:
         session = Session()
-        call = session.start_call(self.id, command, options, stdin, keep_open, inline)
+        call = session.start_call(self.id, command, options, stdin, keep_open, wait_s)
         session.begin(await self._transport.send(call))
         return AsyncCommand(self._transport, self.id, session)

@@ -90,7 +90,9 @@ class ContainerBackend(Backend):
 
     def _run_runc(self, machine: Machine) -> None:
         pid_file = machine.folder / "pid"
-        argv = ["runc", "--root", "runc", "run", "--detach", "--pid-file", str(pid_file), machine.id]
+        # A keyring each would use up their common user's quota at 200 containers. Seccomp keeps them from any keyring.
+        options = ["--detach", "--no-new-keyring", "--pid-file", str(pid_file)]
+        argv = ["runc", "--root", "runc", "run", *options, machine.id]
         # The agent inherits the pipe. It is read only if the start fails, and so cannot fill the host's disk.
         errors_out, errors_in = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         with socket.socket(socket.AF_UNIX) as listener, open(errors_out, "rb", 0) as errors, open(errors_in, "wb"):
