@@ -36,8 +36,8 @@ class Output:
         self._on_change = on_change
         self._kept = bytearray()
         self._sealed = False
-        self._is_gathering = False
-        self._pipe_bytes: int | None = None  # once it has been enlarged, or 0 if it cannot be
+        self._is_gathering = self._was_enlarged = False
+        self._small_bytes = 1024  # a quarter of what a terminal holds
         self._held_from: int | None = None
         self.start = 0
         self.hold_from(0)
@@ -94,18 +94,17 @@ class Output:
             excess = max(0, len(self._kept) - WINDOW_BYTES)
             del self._kept[:excess]
             self.start += excess
-            if self.end > WINDOW_BYTES and len(data) < MAX_CHUNK_BYTES // 2:
-                self._gather()
+            self._gather_after(len(data))
             self._update_watch()
             self._on_change()
 
-    def _gather(self) -> None:
-        """Let a long stream's small writes pile up, since each chunk costs every process on its way."""
-        if self._pipe_bytes is None:
-            self._pipe_bytes = 0
+    def _gather_after(self, read_bytes: int) -> None:
+        """Let small writes pile up, since each chunk costs every process on its way."""
+        if self.end > WINDOW_BYTES and not self._was_enlarged:
+            self._was_enlarged = True
             with suppress(OSError):  # a terminal, or the kernel's quota
-                self._pipe_bytes = fcntl.fcntl(self._fd, fcntl.F_SETPIPE_SZ, 2 * MAX_CHUNK_BYTES)
-        if self._pipe_bytes:
+                self._small_bytes = fcntl.fcntl(self._fd, fcntl.F_SETPIPE_SZ, 2 * MAX_CHUNK_BYTES) // 4
+        if read_bytes < self._small_bytes:
             self._is_gathering = True
             self._loop.call_later(_GATHER_S, self._stop_gathering)
 

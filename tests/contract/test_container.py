@@ -1,5 +1,6 @@
 """What only the container back end has to take care of."""
 
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -56,8 +57,16 @@ def test_each_start_has_a_boot_id_of_its_own(container_farm, box):
     assert len({first, box.run(read).stdout.strip(), container_farm.worker.shell(read)}) == 3
 
 
-def test_containers_hold_no_keyring_whose_quota_would_limit_their_number_and_can_reach_none(box):
-    keyctl = "import ctypes; print(ctypes.CDLL(None).syscall(250, 0, -3, 0))"  # asks for the session's keyring
+def test_containers_hold_no_keyring_whose_quota_would_limit_their_number_and_can_reach_none(container_farm):
+    def keys_held():
+        rows = map(str.split, Path("/proc/key-users").read_text().splitlines())
+        return sum(int(row[1]) for row in rows if row[0] == f"{FIRST_ID}:")
 
-    assert f"{FIRST_ID}:" not in Path("/proc/key-users").read_text()
-    assert box.run(["python3", "-c", keyctl], user="root").stdout == "-1\n"
+    keyctl = "import ctypes; print(ctypes.CDLL(None).syscall(250, 0, -3, 0))"  # asks for the session's keyring
+    before = keys_held()
+
+    with ExitStack() as held:
+        boxes = [held.enter_context(container_farm.client.create()) for _ in range(4)]  # more than were warm
+
+        assert keys_held() <= before
+        assert boxes[0].run(["python3", "-c", keyctl], user="root").stdout == "-1\n"
