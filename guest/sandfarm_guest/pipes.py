@@ -6,6 +6,7 @@ import fcntl
 import os
 import sys
 import termios
+import time
 
 from sandfarm_guest.errors import Refusal
 from sandfarm_guest.light import suppress
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
 _CONTROL_D = b"\x04"
-_GATHER_S = 0.001
+_GATHER_S, _LONGEST_GATHER_S = 0.001, 0.032
 
 
 class Output:
@@ -106,7 +107,10 @@ class Output:
                 self._small_bytes = fcntl.fcntl(self._fd, fcntl.F_SETPIPE_SZ, 2 * MAX_CHUNK_BYTES) // 4
         if read_bytes < self._small_bytes:
             self._is_gathering = True
-            self._loop.call_later(_GATHER_S, self._stop_gathering)
+            self._loop.call_later(self._gather_s(), self._stop_gathering)
+
+    def _gather_s(self) -> float:
+        return _GATHER_S
 
     def _stop_gathering(self) -> None:
         self._is_gathering = False
@@ -119,6 +123,17 @@ class Output:
 
 
 class TerminalOutput(Output):
+    _pause_s = _GATHER_S
+    _paused_at = 0.0
+
+    def _gather_s(self) -> float:
+        """A terminal passes on each line by itself. On a slow host, passing those on would starve their writer."""
+        now = time.monotonic()
+        is_continuous = now - self._paused_at < self._pause_s + _LONGEST_GATHER_S / 2
+        self._pause_s = min(2 * self._pause_s, _LONGEST_GATHER_S) if is_continuous else _GATHER_S
+        self._paused_at = now
+        return self._pause_s
+
     def seal(self) -> None:
         """Take what the command wrote before it ended, and let go: as with ssh, the terminal ends with it."""
         if self._fd >= 0:
