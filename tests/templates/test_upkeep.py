@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from sandfarm_api.template_names import BUILT_IN
 from sandfarm_workers.templates.cache import Cache
 from tests.support.fleet import machine_of
 from tests.support.processes import eventually
@@ -108,7 +109,7 @@ def test_a_hundred_templates_stay_within_the_budgets(own_fleet, registry):
         client.templates.wait(build.id)
         warm.append(fleet.store.hosts.get("small").warm_machines)
 
-    assert len({template.release for template in client.templates.list()}) == 102
+    assert len({template.release for template in client.templates.list()}) == 100 + len(BUILT_IN)
     assert 100 * 2 * len(busybox_layer()) >> 20 > budget_mib  # Kept packed and unpacked, they would not fit.
     assert 0 < max(warm) <= pool_budget
     eventually(lambda: cache_mib() <= budget_mib + 1)
