@@ -1,6 +1,6 @@
 """The wire format between a host and a guest agent.
 
-A connection carries one request. The agent greets with `hello`, the host sends a request message, and the
+A connection carries one request at a time. The agent greets with `hello`, the host sends a request message, and the
 agent answers `ok` or `error`; a stream follows where the request opens one. The host closes first, because
 vsock has no reliable half-close. `docs/architecture.md` lists the messages.
 
