@@ -4,10 +4,11 @@ import json
 
 import pytest
 
-from sandfarm import SandfarmError
+from sandfarm import Client, SandfarmError
 from sandfarm_core.placement.placement import SandboxOrder
-from sandfarm_core.records import Shape
+from sandfarm_core.records import Shape, Template
 from sandfarm_core.states import Isolation
+from sandfarm_core.templates.builds import Tag
 from sandfarm_guest.docker.runtime import add_trust
 from sandfarm_workers.templates.builtin.recipes import built_in_template, docker_recipe
 
@@ -22,6 +23,18 @@ def test_a_farm_of_containers_refuses_it_and_says_why(client):
         with pytest.raises(SandfarmError, match=r"memory_mib=2048, disk_mib=16384.* runs only in a microVM") as refusal:
             attempt()
         assert refusal.value.code == "no_host_fits"
+
+
+def test_a_build_needs_a_microvm_if_any_of_its_stages_does(container_farm):
+    template = Template(name="with-docker", release="with-docker", needs_microvm=True)
+    container_farm.store.templates.point(Tag(owner="stages", template=template))
+    dockerfile = "FROM with-docker AS first\nFROM base\nCOPY --from=first /out /"
+
+    with (
+        Client(container_farm.url, container_farm.new_project_key("stages")) as client,
+        pytest.raises(SandfarmError, match="runs only in a microVM"),
+    ):
+        client.templates.build("mine", dockerfile=dockerfile)
 
 
 def test_a_dockerfile_that_names_docker_means_the_image(client):

@@ -12,7 +12,7 @@ from sandfarm_api.network.policies import sealer_of
 from sandfarm_api.templates.names import canonical, find_built_tag, find_tag, get_tag, import_name, writable_name
 from sandfarm_api.templates.stages import Stages
 from sandfarm_core.errors import RequestError, invalid
-from sandfarm_core.placement.placement import Idempotency
+from sandfarm_core.placement.placement import Idempotency, Import
 from sandfarm_core.records import BASE_TEMPLATE, Shape, Span, Startup, Task, TaskOrder, Template, new_id
 from sandfarm_core.sandboxes.shapes import choose_shape
 from sandfarm_core.states import Isolation, TaskKind
@@ -25,7 +25,6 @@ from sandfarm_core.templates.steps import Arg, From, Step, readers_of
 from sandfarm_core.templates.store import Cached
 
 MAX_CONTEXT_BYTES = 8 << 30
-_AHEAD = " ahead"  # `task_queue_actions.lua` knows it too.
 _PRIORITY = 100  # Someone is waiting, and perhaps the project's jobs too.
 
 
@@ -115,7 +114,9 @@ def accept_build(
         **msgspec.structs.asdict(last),
     )
     # The release keeps what the build starts from out of the garbage.
-    release, needs_microvm = (base.template.release, base.template.needs_microvm) if base else ("", False)
+    release = base.template.release if base else ""
+    # One host runs every stage.
+    needs_microvm = any(stage.base and stage.base.needs_microvm for stage in stages.needed)
     template = Template(name=name, release=release, network=network, needs_microvm=needs_microvm)
     build_id = build_id or new_id("bld")
     sealed = seal_secrets(sealer_of(farm), build_id, secrets) if secrets else None
@@ -148,11 +149,11 @@ def import_image(
     """
     name = import_name(image)
     import_key = f"{project} {name} {hashlib.sha256(msgspec.json.encode(credentials)).hexdigest()[:16]}"
-    own_key = import_key + _AHEAD * is_ahead
-    if under_way := next(filter(None, map(farm.store.builds.open_import, {import_key, own_key})), None):
+    own = Import(key=f"{import_key} ahead" if is_ahead else import_key, is_ahead=is_ahead)
+    if under_way := next(filter(None, map(farm.store.builds.open_import, {import_key, own.key})), None):
         return under_way
     build = BuildInput(owner=project, image=str(image), pull=True)
-    return _submit(farm, project, build, Template(name=name, release=""), None, None, credentials, own_key)
+    return _submit(farm, project, build, Template(name=name, release=""), None, None, credentials, own)
 
 
 def _submit(
@@ -163,7 +164,7 @@ def _submit(
     shape: Shape | None,
     isolation: Isolation | None,
     credentials: Credentials | None,
-    import_key: str | None = None,
+    as_import: Import | None = None,
     idempotency: Idempotency | None = None,
     build_id: str | None = None,
     sealed_secrets: str | None = None,
@@ -182,7 +183,7 @@ def _submit(
     )
     farm.objects_of(project).create(order.input.key, encoded)
     with farm.discarding_if_refused(folder):
-        queued = farm.placement.submit_build(project, order, credentials, import_key, idempotency, sealed_secrets)
+        queued = farm.placement.submit_build(project, order, credentials, as_import, idempotency, sealed_secrets)
     if queued.id != build_id:
         farm.store.garbage.add(folder)
     return queued

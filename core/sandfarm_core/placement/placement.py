@@ -26,6 +26,11 @@ class Idempotency(Struct, frozen=True):
     fingerprint: str  # a hash of the request
 
 
+class Import(Struct, frozen=True):
+    key: str  # Those who give the same one share a build.
+    is_ahead: bool  # Nothing waits for it, so it counts against the quotas.
+
+
 class SandboxOrder(Struct, frozen=True, kw_only=True):
     project: str
     template: Template
@@ -97,18 +102,18 @@ class Placement:
         project: str,
         build: TaskOrder,
         credentials: Credentials | None = None,
-        import_key: str | None = None,
+        as_import: Import | None = None,
         idempotency: Idempotency | None = None,
         sealed_secrets: str | None = None,
     ) -> Task:
-        """An open build with the same `import_key`, or a repeated request's first, is returned in its place."""
+        """An open import with the same key, or a repeated request's first, is returned in its place."""
         return self._tasks.must(
             "submit_build",
             Task,
             project=project,
             task=build,
             credentials=credentials,
-            import_key=import_key,
+            as_import=as_import,
             sealed_secrets=sealed_secrets,
             **once(idempotency),
         )

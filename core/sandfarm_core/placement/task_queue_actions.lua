@@ -86,19 +86,19 @@ local function index_build(build)
 end
 
 function actions.submit_build(request)
-  local build = request.task
+  local build, as_import = request.task, request.as_import
   local earlier, conflict = idempotency.recall(request.project, request)
-  if request.import_key then  -- Another caller's import may be under way, or have ended since this one looked.
+  if as_import then  -- Another caller's import may be under way, or have ended since this one looked.
     local imported = tags.load(request.project, build.template.name)
-    earlier = redis.call('HGET', key('imports'), request.import_key) or (imported and imported.build_id)
+    earlier = redis.call('HGET', key('imports'), as_import.key) or (imported and imported.build_id)
   end
   local answer = (earlier and records.load('task', earlier)) or conflict or refuse_if_any_cannot_fit({build})
     or quotas.refuse_more_tasks(request.project, {build})
   if answer then
     return answer
   end
-  build.is_import = request.import_key and true
-  build.is_ahead = request.import_key and string.find(request.import_key, ' ahead$') and true
+  build.is_import = as_import and true
+  build.is_ahead = as_import and as_import.is_ahead or nil
   add_task(build, request.project, (redis.call('GET', key('project', request.project, 'seq')) or 0) + 1)
   records.insert('task', build)
   index_build(build)
@@ -109,8 +109,8 @@ function actions.submit_build(request)
   if request.sealed_secrets then
     redis.call('SET', key('build-secrets', build.id), request.sealed_secrets)
   end
-  if request.import_key then
-    redis.call('HSET', key('imports'), request.import_key, build.id, build.id, request.import_key)
+  if as_import then
+    redis.call('HSET', key('imports'), as_import.key, build.id, build.id, as_import.key)
   end
   idempotency.remember(request.project, request, build.id)
   queues.announce_room()

@@ -11,13 +11,12 @@ from sandfarm_guest.system import libc
 
 _STEP = f"{BUILD_FOLDER}/step"  # has what is bound for this step alone
 _SECRETS, _TRACES = f"{_STEP}/secrets", f"{_STEP}/traces.json"
-_MS_RDONLY, _MS_NODEV, _MS_REMOUNT, _MS_BIND, _MNT_DETACH = 1, 4, 32, 4096, 2
 
 
 def mount(secrets: BinaryIO, mounts: list[dict[str, Any]]) -> None:
     values = json.load(secrets)
     os.makedirs(_SECRETS)
-    _mount("secrets", _SECRETS, "tmpfs", _MS_NODEV)  # so that they reach no disk
+    libc.mount("secrets", _SECRETS, "tmpfs", libc.MS_NODEV)  # so that they reach no disk
     mounted, made, read_only = [_SECRETS], list[str](), []
     for number, each in enumerate(sorted(mounts, key=lambda each: each["target"])):
         source = f"{_SECRETS}/{number}" if each["kind"] == "secret" else each.get("source")
@@ -26,13 +25,13 @@ def mount(secrets: BinaryIO, mounts: list[dict[str, Any]]) -> None:
         target = os.path.realpath(each["target"])
         made += _make_mount_point(target, is_folder=not source or os.path.isdir(source))
         if source:
-            _mount(source, target, "", _MS_BIND)
+            libc.mount(source, target, "", libc.MS_BIND)
         else:
-            _mount("tmpfs", target, "tmpfs", _MS_NODEV, f"size={each['size']}" if each["size"] else "")
+            libc.mount("tmpfs", target, "tmpfs", libc.MS_NODEV, f"size={each['size']}" if each["size"] else "")
         mounted.append(target)
         read_only += [target] if each["read_only"] else []
     for target in read_only:  # only now, as one may hold another's mount point
-        _mount("", target, "", _MS_REMOUNT | _MS_BIND | _MS_RDONLY | _MS_NODEV)
+        libc.mount("", target, "", libc.MS_REMOUNT | libc.MS_BIND | libc.MS_RDONLY | libc.MS_NODEV)
     with open(_TRACES, "w") as file:
         json.dump([mounted, made], file)
 
@@ -43,7 +42,7 @@ def unmount() -> None:
     with open(_TRACES) as file:
         mounted, made = json.load(file)
     for target in reversed(mounted):
-        libc.checked("umount2", os.fsencode(target), _MNT_DETACH)
+        libc.checked("umount2", os.fsencode(target), libc.MNT_DETACH)
     for path in reversed(made):
         with suppress(OSError):  # The step has put something of its own beside a mount point.
             (os.rmdir if os.path.isdir(path) else os.unlink)(path)
@@ -70,10 +69,3 @@ def _make_mount_point(path: str, *, is_folder: bool) -> list[str]:
     else:
         open(path, "x").close()
     return [*made, path]
-
-
-def _mount(source: str, target: str, kind: str, flags: int, options: str = "") -> None:
-    try:
-        libc.checked("mount", os.fsencode(source), os.fsencode(target), kind.encode(), flags, options.encode())
-    except OSError as error:
-        raise OSError(error.errno, f"cannot mount {target}: {error.strerror}") from None

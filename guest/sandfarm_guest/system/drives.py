@@ -21,7 +21,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-_MS_RDONLY, _MS_NOSUID, _MS_NODEV, _MS_BIND, _MS_MOVE, _MNT_DETACH = 1, 2, 4, 4096, 8192, 2
 _BLKROSET, _BLKPG, _BLKPG_ADD_PARTITION = 0x125D, 0x1269, 1
 _SECTOR_BYTES = 512
 _GROWS_WITHIN_S = 60
@@ -47,9 +46,9 @@ class Drives:
             self._mount_disk(request["disk"], _DISK, check=request["disk"]["check"])
             self._mount_overlay(lower, request["when_full"])
             for folder in _SYSTEM:
-                _mount(folder, _ROOT + folder, flags=_MS_MOVE)
+                _mount(folder, _ROOT + folder, flags=libc.MS_MOVE)
             os.chdir(_ROOT)
-            _mount(".", "/", flags=_MS_MOVE)
+            _mount(".", "/", flags=libc.MS_MOVE)
             os.chroot(".")
         self._has_root = True
         self._on_root()
@@ -76,7 +75,7 @@ class Drives:
 
     def _mount_disk(self, drive: Message, target: str, *, check: bool, flags: int = 0) -> None:
         with _open_drive(drive) as device:
-            if flags & _MS_RDONLY:  # A restore with memory will be given the original, so not a byte may change.
+            if flags & libc.MS_RDONLY:  # A restore with memory will be given the original, so not a byte may change.
                 fcntl.ioctl(device, _BLKROSET, struct.pack("i", 1))
         if check:  # It frees the files that were deleted but still open when the disk was saved.
             _run(self._e2fsck, "e2fsck", "-fp", drive["device"])
@@ -87,18 +86,18 @@ class Drives:
         path = os.path.realpath(volume["path"])
         if path == "/" or any(f"{path}/".startswith(f"{folder}/") for folder in _SYSTEM):
             raise OSError(errno.EBUSY, f"it leads to {path}, which the sandbox needs for itself")
-        flags = _MS_NOSUID | _MS_NODEV | (_MS_RDONLY if is_read_only else 0)
+        flags = libc.MS_NOSUID | libc.MS_NODEV | (libc.MS_RDONLY if is_read_only else 0)
         self._mount_disk(volume, _VOLUME, check=not is_read_only, flags=flags)
         try:
             if not (is_read_only or os.path.lexists(data)):
                 os.mkdir(data)
                 os.chmod(data, 0o1777)
             if os.path.lexists(data):
-                _mount(data, path, flags=_MS_BIND)
+                _mount(data, path, flags=libc.MS_BIND)
             else:  # Nobody has written to it yet.
                 _mount("empty", path, "tmpfs", flags, "mode=1777")
         finally:
-            libc.call("umount2", _VOLUME.encode(), _MNT_DETACH)
+            libc.call("umount2", _VOLUME.encode(), libc.MNT_DETACH)
             os.rmdir(_VOLUME)
 
 
@@ -112,7 +111,7 @@ def _mount_layers(drive: Message) -> list[str]:
             request = struct.pack("iiiP", _BLKPG_ADD_PARTITION, 0, len(partition), libc.address_of(partition))
             fcntl.ioctl(device, _BLKPG, request)
             folders.append(f"/layers/{number}")
-            _mount(f"{drive['device']}{number}", folders[-1], layer["format"], _MS_RDONLY)
+            _mount(f"{drive['device']}{number}", folders[-1], layer["format"], libc.MS_RDONLY)
     return folders
 
 
@@ -129,7 +128,7 @@ def _open_drive(drive: Message) -> FileIO:
 def _mount(source: str, target: str, kind: str = "", flags: int = 0, options: str = "") -> None:
     if not os.path.isdir(target):
         os.makedirs(target)
-    libc.checked("mount", os.fsencode(source), os.fsencode(target), kind.encode(), flags, options.encode())
+    libc.mount(source, target, kind, flags, options)
 
 
 def _run(program: int, *argv: str) -> int:

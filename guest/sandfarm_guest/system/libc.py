@@ -3,6 +3,8 @@
 import ctypes
 import os
 
+MS_RDONLY, MS_NOSUID, MS_NODEV, MS_REMOUNT, MS_BIND, MS_MOVE, MNT_DETACH = 1, 2, 4, 32, 4096, 8192, 2
+
 _library = ctypes.CDLL("libc.so.6", use_errno=True)
 
 
@@ -24,3 +26,10 @@ def call(name: str, *arguments: int | bytes | bytearray | None) -> int:
 def checked(name: str, *arguments: int | bytes | bytearray | None) -> None:
     if call(name, *arguments):
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+
+def mount(source: str, target: str, kind: str = "", flags: int = 0, options: str = "") -> None:
+    try:
+        checked("mount", os.fsencode(source), os.fsencode(target), kind.encode(), flags, options.encode())
+    except OSError as error:
+        raise OSError(error.errno, f"cannot mount {target}: {error.strerror}") from None
