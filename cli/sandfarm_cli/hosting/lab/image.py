@@ -65,7 +65,8 @@ def _pinned_dependencies() -> list[str]:
     """Sandfarm's own requirements, at the versions that are installed beside it."""
     lines = importlib.metadata.requires("sandfarm") or []
     names = [re.split(r"[^\w.\[\]-]", line)[0] for line in lines if "extra ==" not in line]
-    needed = sorted(set(names) - {"mcp", "pip"})  # A worker imports neither.
+    # The lab's worker imports none of these.
+    needed = sorted(name for name in set(names) if not name.startswith(("mcp", "opentelemetry", "pip")))
     return [f"{name}=={importlib.metadata.version(name.partition('[')[0])}" for name in needed]
 
 
