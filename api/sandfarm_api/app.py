@@ -12,6 +12,7 @@ from sandfarm_api.e2b.envd import entrance as envd
 from sandfarm_api.evaluations.run_code.runners import Runners
 from sandfarm_api.farm import Farm
 from sandfarm_api.fleet import prometheus
+from sandfarm_api.http import request_trace
 from sandfarm_api.http.failures import error_response
 from sandfarm_api.http.request_log import RequestLog
 from sandfarm_api.http.revocation import RevocationWatch
@@ -19,6 +20,7 @@ from sandfarm_api.openapi.document import openapi_document
 from sandfarm_api.ports import entrance, forward
 from sandfarm_api.server.connections import GuestResponse
 from sandfarm_api.server.worker import send_in_one_piece
+from sandfarm_api.webhooks.courier import Courier
 from sandfarm_core.logs import configure_logging
 from sandfarm_core.settings import load_settings
 
@@ -39,7 +41,9 @@ _ROUTES = (
     "operations.routes",
     "jobs.routes",
     "evaluations.routes",
+    "evaluations.result_routes",
     "operations.event_routes",
+    "webhooks.routes",
     "fleet.stats_routes",
     "fleet.routes",
     "tenants.routes",
@@ -57,6 +61,7 @@ def create_app() -> Flask:
     app = Flask("sandfarm", static_folder=None)
     app.extensions["sandfarm"] = farm
     app.extensions["sandfarm.runners"] = Runners(farm)
+    app.extensions["sandfarm.courier"] = Courier(farm)
     app.wsgi_app = RevocationWatch(app.wsgi_app, farm.store.api_keys)  # type: ignore[method-assign]
     app.json.sort_keys = False  # type: ignore[attr-defined]
     app.url_map.merge_slashes = False
@@ -67,6 +72,7 @@ def create_app() -> Flask:
     envd.register(app)
     app.before_request(entrance.serve_if_for_port)
     app.before_request(entrance.refuse_long_head)
+    request_trace.register(app)
 
     @app.after_request
     def add_headers(response: Response) -> Response:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from sandfarm_cli import e2b, files, fleet, jobs, operations, ports, templates, tenants, volumes
+from sandfarm_cli import e2b, files, fleet, jobs, operations, ports, templates, tenants, volumes, webhooks
 from sandfarm_cli.commands import cli as commands
 from sandfarm_cli.commands.run import run
 from sandfarm_cli.common import installation
@@ -43,6 +43,7 @@ for name, group in {
     "snapshot": lifecycle.snapshots,
     "volume": volumes.app,
     "secret": secrets.app,
+    "webhook": webhooks.app,
     "host": fleet.hosts,
     "project": tenants.app,
     "key": tenants.keys,

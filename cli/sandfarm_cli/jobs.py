@@ -90,12 +90,15 @@ def _read_files(arguments: list[str]) -> dict[str, "JobFile"]:
 def list_jobs(
     label: options.Labels = None,
     state: options.States = None,
+    outcome: Annotated[
+        list[str] | None, typer.Option(help="Only those that went so, such as `error` or `timeout`. Repeatable.")
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """List jobs, newest first."""
-    found = connect().jobs.list(labels=pairs(label), state=state)
+    found = connect().jobs.list(labels=pairs(label), state=state, outcome=outcome)
     rows = found if as_json else map(_flattened, found)
-    print_table(rows, "id state exit_code priority attempts created_at labels", as_json)
+    print_table(rows, "id state outcome exit_code priority attempts created_at labels", as_json)
 
 
 def _flattened(job: "Job") -> dict[str, object]:
@@ -149,6 +152,13 @@ def cancel(job_ids: Annotated[list[str], typer.Argument(metavar="JOB...")], as_j
     """Cancel jobs."""
     jobs = connect().jobs
     print_table([jobs.cancel(job_id) for job_id in job_ids], "id state", as_json)
+
+
+@app.command()
+def rerun(job_id: JobId, as_json: JsonFlag = False) -> None:
+    """Queue a new job that is like this one, and print its id."""
+    job = connect().jobs.rerun(job_id)
+    print_result(job, job.id, as_json)
 
 
 @app.command()

@@ -35,6 +35,7 @@ from sandfarm.sandboxes.sync import Sandbox
 from sandfarm.templates.models import Build, BuildFailed, BuildLine, TemplateInfo
 from sandfarm.tenants.models import ApiKey, IssuedKey, Project
 from sandfarm.volumes.models import Mount, Volume
+from sandfarm.webhooks.models import Webhook
 
 if TYPE_CHECKING:
     from sandfarm.client.aio import AsyncClient
@@ -100,6 +101,7 @@ __all__ = [
     "Unavailable",
     "Usage",
     "Volume",
+    "Webhook",
 ]
 
 

@@ -10,7 +10,17 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from sandfarm_core.states import EndReason, HostState, Isolation, OperationKind, OperationState, SandboxState, TaskKind
+from sandfarm_core.states import (
+    EndReason,
+    EvaluationOutcome,
+    HostState,
+    Isolation,
+    OperationKind,
+    OperationState,
+    SandboxState,
+    TaskKind,
+    Verdict,
+)
 
 # The format of every record. Add fields with defaults; anything else needs a new version and a migration.
 RECORD_VERSION = 1
@@ -276,6 +286,7 @@ class Operation(Struct, frozen=True, kw_only=True):
     spares_commands: bool = False  # It is called off if a command is running.
     stores_volumes: bool = False  # This delete has an upload to make first.
     captured: SavedState | None = None  # what a fork is uploading, for which it no longer needs its sandbox
+    traceparent: str | None = None  # of the request that began it, if tracing is on
 
 
 class Span(Struct, frozen=True):
@@ -321,6 +332,7 @@ class Task(TaskOrder, frozen=True, kw_only=True):
     judged: int = 0
     result: str | None = None  # JSON, whose form depends on the kind
     error: Failure | None = None
+    traceparent: str | None = None  # as an operation has it
 
 
 class ProblemSet(Struct, frozen=True, kw_only=True):
@@ -346,12 +358,27 @@ class Evaluation(Struct, frozen=True, kw_only=True):
     options: str  # JSON of `judging.Options`
     labels: dict[str, str]
     samples: int
-    judged: int
+    judged: int  # with those that the farm gave up on
     verdicts: dict[str, int]  # of the shards that have ended
     shards: int
     open_shards: int
     created_at: int
     ended_at: int | None = None
+    known_faults: int = 0  # the farm errors of tasks that their publisher has left broken
+
+    @property
+    def really_judged(self) -> int:
+        return self.judged - self.verdicts.get(Verdict.FARM_ERROR, 0)
+
+    @property
+    def outcome(self) -> EvaluationOutcome | None:
+        """`counters.lua` has the same rule."""
+        if self.state is not OperationState.SUCCEEDED:
+            return EvaluationOutcome.CANCELED if self.state.is_final else None
+        if not self.really_judged:
+            return EvaluationOutcome.NOT_JUDGED
+        is_whole = self.really_judged + self.known_faults == self.samples
+        return EvaluationOutcome.OK if is_whole else EvaluationOutcome.PARTLY_JUDGED
 
     @property
     def shard_ids(self) -> list[str]:

@@ -57,6 +57,26 @@ class TaskKind(StrEnum):
     BUILD = "template.build"
 
 
+class JobOutcome(StrEnum):
+    """How the work went. A state says only whether the farm ran it."""
+
+    OK = "ok"  # it exited with 0
+    ERROR = "error"  # it exited with another code, or a signal ended it
+    TIMEOUT = "timeout"
+    OUT_OF_MEMORY = "out_of_memory"
+    NO_RESULT = "no_result"  # its state is `failed`, and its error says why
+    CANCELED = "canceled"
+
+
+class EvaluationOutcome(StrEnum):
+    """Whether there is a score to trust, however low."""
+
+    OK = "ok"  # every sample was judged, but for those of tasks that their publisher has left broken
+    PARTLY_JUDGED = "partly_judged"
+    NOT_JUDGED = "not_judged"
+    CANCELED = "canceled"
+
+
 class Verdict(StrEnum):
     PASSED = "passed"
     FAILED = "failed"

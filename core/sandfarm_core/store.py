@@ -61,6 +61,7 @@ from sandfarm_core.tenants.keys import ApiKeys
 from sandfarm_core.tenants.ledger import Ledger
 from sandfarm_core.tenants.projects import Projects
 from sandfarm_core.volumes.store import Volumes
+from sandfarm_core.webhooks.store import Webhooks
 
 
 class Store:
@@ -83,4 +84,5 @@ class Store:
         self.events = Events(self.database)
         self.projects = Projects(self.database)
         self.api_keys = ApiKeys(self.database)
+        self.webhooks = Webhooks(self.database)
         self.templates = Templates(self.database)

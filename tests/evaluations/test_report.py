@@ -2,8 +2,8 @@ from datetime import UTC, datetime
 from html.parser import HTMLParser
 
 from sandfarm import Evaluation, SampleResult
+from sandfarm.evaluations.report.page import MAX_FAILURES, MAX_TASKS, render
 from sandfarm.evaluations.scores import summarize
-from sandfarm_cli.evaluations.report import MAX_FAILURES, MAX_TASKS, render
 
 HOSTILE = "\"'></pre></title></svg><script src=//example.invalid></script><img onerror=x>"
 

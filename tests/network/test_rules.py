@@ -10,17 +10,16 @@ from hypothesis import strategies as st
 
 from sandfarm_cli.network.policies import parse_policy_option
 from sandfarm_core.errors import RequestError, SetupError
-from sandfarm_core.network import names
+from sandfarm_core.network import names, surroundings
 from sandfarm_core.network.addresses import is_public
 from sandfarm_core.network.authority import generate_authority, public_part
 from sandfarm_core.network.policy import decode_policy, parse_policy
 from sandfarm_core.network.profiles import PROFILES
+from sandfarm_core.network.reach import Range, Surroundings
 from sandfarm_core.network.secrets import parse_binding
 from sandfarm_core.sealing import Sealer, generate_secrets_key
 from sandfarm_core.settings import Settings
-from sandfarm_workers.network import surroundings
 from sandfarm_workers.network.proxy import guest_dns
-from sandfarm_workers.network.proxy.control import Range, Surroundings
 from sandfarm_workers.network.proxy.masking import Masker
 from sandfarm_workers.network.proxy.outside import Boundary
 from sandfarm_workers.network.proxy.rules import Refused, Rules, Target

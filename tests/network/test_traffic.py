@@ -10,10 +10,10 @@ import socket
 import pytest
 
 from sandfarm_core.network.policy import parse_policy
+from sandfarm_core.network.reach import Surroundings, UpstreamProxy
 from sandfarm_guest.network import trust
 from sandfarm_workers.network.proxy import outside
 from sandfarm_workers.network.proxy.connection import Commons, Connection, Guest
-from sandfarm_workers.network.proxy.control import Surroundings, UpstreamProxy
 from sandfarm_workers.network.proxy.rules import Refused, Rules, Target
 from sandfarm_workers.network.proxy.streams import SocketStream
 from tests.network.probes import HOLD, converse, curl, get, lines_of, python, status

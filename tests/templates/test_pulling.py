@@ -12,6 +12,8 @@ from pathlib import Path
 
 import pytest
 
+from sandfarm_core.network import reach
+from sandfarm_core.network.reach import Surroundings
 from sandfarm_core.settings import Settings
 from sandfarm_core.templates.builds import Credentials
 from sandfarm_core.templates.images import ImageReference
@@ -19,8 +21,6 @@ from sandfarm_core.templates.variables import ARCHITECTURE
 from sandfarm_workers.host.machine import HostFolder
 from sandfarm_workers.images.jail import JailedFailure, run_jailed
 from sandfarm_workers.images.jailer import UID, Cell
-from sandfarm_workers.network.proxy.control import Surroundings
-from sandfarm_workers.templates.builds import registry_gate
 from sandfarm_workers.templates.builds.pulling import ImageConfig, PullFailed, open_image
 from tests.support.registry import CREDENTIALS, Registry, blob_digest, tar_of
 
@@ -115,7 +115,7 @@ def test_a_registry_must_have_a_trusted_certificate_unless_it_is_named_as_insecu
         assert pull_image(image, private_registries=(address,), egress_roots=tls["certificate"]).config.user == "7"
         assert pull_image(image, address).config.user == "7"
 
-        monkeypatch.setattr(registry_gate, "is_open_to_pulls", lambda ip, port, _: f"{ip}:{port}" == server.address)
+        monkeypatch.setattr(reach, "is_open", lambda ip, port, _: f"{ip}:{port}" == server.address)
         assert pull_image(image, egress_roots=tls["certificate"]).config.user == "7"
         with pytest.raises(PullFailed, match="certificate"):
             pull_image(image)
@@ -159,7 +159,7 @@ def test_which_addresses_are_open_to_pulls(address, port, is_open):
         resolvers=[], hosts_file={}, opened=[], own_addresses=["8.8.4.4"], services=[("9.9.9.9", 6379)], upstream=None
     )
 
-    assert registry_gate.is_open_to_pulls(address, port, surroundings) is is_open
+    assert reach.is_open(address, port, surroundings) is is_open
 
 
 def test_a_jailed_program_has_nothing_of_the_host(tmp_path, monkeypatch):

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from redis import RedisError
 
 from sandfarm_core.errors import HostError, SetupError
+from sandfarm_core.network import surroundings
 from sandfarm_core.operations.dispatch import STORING_DELETE
 from sandfarm_core.redis.connections import trouble_with
 from sandfarm_core.redis.database import outlasting_outages
@@ -24,6 +25,7 @@ from sandfarm_core.states import OperationKind, TaskKind
 from sandfarm_core.storage.objects import open_object_store
 from sandfarm_core.store import Store
 from sandfarm_core.tokens import TicketChecker
+from sandfarm_core.tracing import configure_tracing
 from sandfarm_workers import consumer
 from sandfarm_workers.evaluations.shard import run_shard
 from sandfarm_workers.fleet import closing
@@ -40,6 +42,7 @@ from sandfarm_workers.jobs.run import run_job
 from sandfarm_workers.machines.backends import preflight
 from sandfarm_workers.machines.backends.catalog import BACKENDS
 from sandfarm_workers.network.egress import Egress
+from sandfarm_workers.registries.mirrors import read_mirrors
 from sandfarm_workers.sandboxes.disk_guard import WATCH_INTERVAL_S, DiskGuard
 from sandfarm_workers.sandboxes.host import HostSandboxes
 from sandfarm_workers.sandboxes.metrics import Sampler
@@ -54,7 +57,6 @@ from sandfarm_workers.storage.chunk_store import ChunkStore
 from sandfarm_workers.storage.upkeep import StoreUpkeep
 from sandfarm_workers.tasks.attempt import Attempt, Outcome
 from sandfarm_workers.tasks.work import BatchWork
-from sandfarm_workers.templates.builds.registry_gate import check_registry_settings
 from sandfarm_workers.templates.builds.run import run_build
 from sandfarm_workers.templates.builtin.recipes import built_in_recipes
 from sandfarm_workers.templates.upkeep import TemplateUpkeep
@@ -70,7 +72,9 @@ _PRUNING_INTERVAL_S = 600
 def serve(settings: Settings) -> None:
     """Run until SIGTERM or SIGINT. Sandboxes live on, for the next worker to adopt, or are suspended."""
     settings.require("redis_url", "object_store", "public_key", "secrets_key")
-    check_registry_settings(settings)
+    surroundings.check_settings(settings)
+    read_mirrors(settings)  # A bad one should stop the worker, not its first pull.
+    configure_tracing("worker")
     preflight.require([preflight.root_check(), *preflight.kernel_checks(settings.backend)])
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, consumer.stop)

@@ -42,6 +42,17 @@ class Outcome(msgspec.Struct, frozen=True, array_like=True):
         return self.judgement.verdict is Verdict.PASSED
 
 
+def samples_of(farm: Farm, shard: Task) -> Iterator[Sample]:
+    return map(msgspec.json.Decoder(Sample).decode, split_lines(read_span(farm.objects, shard.input)))
+
+
+def judgements_of(farm: Farm, shard: Task) -> Iterable[Judgement]:
+    """Of a shard that has ended."""
+    if shard.error:
+        return repeat(Judgement(Verdict.FARM_ERROR, shard.error.message[:2000]), shard.samples or 0)
+    return map(msgspec.json.Decoder(Judgement).decode, split_lines(farm.objects.read(results_key(shard))))
+
+
 class Judged:
     """Shards group samples by problem, so all are spooled to `file` before any is read."""
 
@@ -55,8 +66,7 @@ class Judged:
         self._judged_positions: dict[str, list[int]] = defaultdict(list)
         for shard in farm.store.tasks.get_many(evaluation.shard_ids):
             assert shard is not None
-            samples = map(msgspec.json.Decoder(Sample).decode, split_lines(read_span(farm.objects, shard.input)))
-            for sample, judgement in zip(samples, self._judgements(shard), strict=True):
+            for sample, judgement in zip(samples_of(farm, shard), judgements_of(farm, shard), strict=True):
                 position = len(self._spool) if sample.position is None else sample.position
                 self._numbers[position] = len(self._spool)
                 self._spool.append(msgspec.msgpack.encode(Outcome(sample, judgement)))
@@ -81,11 +91,6 @@ class Judged:
 
     def read_problems(self, offset: int, size: int) -> Iterator[bytes]:
         return self._objects.read(f"{self.evaluation.problem_set.folder}/problems", offset, size)
-
-    def _judgements(self, shard: Task) -> Iterable[Judgement]:
-        if shard.error:
-            return repeat(Judgement(Verdict.FARM_ERROR, shard.error.message[:2000]), shard.samples or 0)
-        return map(msgspec.json.Decoder(Judgement).decode, split_lines(self._objects.read(results_key(shard))))
 
 
 @dataclass

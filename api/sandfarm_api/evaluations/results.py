@@ -7,6 +7,7 @@ from sandfarm_api.evaluations.formats import FORMATS
 from sandfarm_api.evaluations.harness_files import HarnessFile, openai_fields, openai_lines
 from sandfarm_api.evaluations.judged import Judged, Outcome
 from sandfarm_api.evaluations.reading.json_text import to_json
+from sandfarm_api.evaluations.reading.rows import Row
 from sandfarm_api.evaluations.reading.spools import scratch
 from sandfarm_api.evaluations.reading.uploads import let_others_run
 from sandfarm_api.farm import Farm
@@ -54,6 +55,10 @@ def _in_blocks(pieces: Iterator[bytes], spool: ExitStack) -> Iterator[bytes]:
 
 
 def _line(outcome: Outcome) -> bytes:
+    return to_json(result_row(outcome)) + b"\n"
+
+
+def result_row(outcome: Outcome) -> Row:
     judgement = outcome.judgement
     total = outcome.sample.problem.tests if judgement.total is None else judgement.total
     output = judgement.output
@@ -72,4 +77,4 @@ def _line(outcome: Outcome) -> bytes:
         "parts": {name: verdict is Verdict.PASSED for name, verdict in judgement.parts.items()},
         "counted": not (outcome.sample.dropped or judgement.is_known_fault),
     }
-    return to_json(outcome.row | fields) + b"\n"
+    return outcome.row | fields

@@ -1,26 +1,24 @@
-import json
 from typing import Any, get_args
 
-from flask import Response, request
+from flask import request
 from marshmallow import Schema, fields, validate
 
 from sandfarm_api.evaluations.formats import FORMATS
-from sandfarm_api.evaluations.harness_files import JSON
 from sandfarm_api.evaluations.problem_sets import add_problem_set, problem_set_id
 from sandfarm_api.evaluations.reading.json_text import parse_json, to_json
 from sandfarm_api.evaluations.reading.uploads import Upload
-from sandfarm_api.evaluations.results import harness_results, result_lines
+from sandfarm_api.evaluations.schemas import EvaluationSchema
 from sandfarm_api.evaluations.submission import submit_evaluation
 from sandfarm_api.http import inputs
-from sandfarm_api.http.endpoints import BEGINS_WORK, LINES, TAR, Call, Routes, streamed
-from sandfarm_api.http.fields import Timestamp, count, labels, size, text
-from sandfarm_api.http.schemas import PageQuery, page_of
-from sandfarm_core.errors import RequestError, invalid, not_found
+from sandfarm_api.http.endpoints import BEGINS_WORK, LINES, Call, Routes
+from sandfarm_api.http.fields import count, labels, size, text
+from sandfarm_api.http.schemas import LabeledQuery, labeled_filter, page_of, state_filter
+from sandfarm_core.errors import invalid, not_found
 from sandfarm_core.evaluations.languages import LANGUAGES
 from sandfarm_core.evaluations.problems import Comparison
 from sandfarm_core.placement.placement import Idempotency
 from sandfarm_core.records import Evaluation, ProblemSet
-from sandfarm_core.states import Isolation, OperationState
+from sandfarm_core.states import EvaluationOutcome, Isolation
 
 routes = Routes("evaluations")
 
@@ -63,23 +61,9 @@ class ProblemSetSchema(Schema):
     formats = fields.List(fields.String(), attribute="format_names")
 
 
-class EvaluationSchema(Schema):
-    id = fields.String()
-    state = fields.Enum(OperationState, by_value=True)
-    template = fields.String()
-    formats = fields.List(fields.String(), attribute="problem_set.format_names")
-    strict = fields.Function(
-        lambda evaluation: json.loads(evaluation.options)["strict"], allow_none=True, metadata={"type": "boolean"}
-    )
-    problems = fields.Integer(attribute="problem_set.problems")
-    samples = fields.Integer()
-    judged = fields.Integer()
-    verdicts = fields.Dict(
-        fields.String(), fields.Integer(), metadata={"description": "Of the shards that have ended."}
-    )
-    labels = fields.Dict(fields.String(), fields.String())
-    created_at = Timestamp()
-    ended_at = Timestamp(allow_none=True)
+class EvaluationQuery(LabeledQuery):
+    state = state_filter()
+    outcome = fields.List(fields.Enum(EvaluationOutcome, by_value=True), load_default=[])
 
 
 _OPTIONS = EvaluationOptionsSchema()
@@ -147,10 +131,15 @@ def _as_upload(rows: list[Any]) -> Upload:
     return Upload(to_json(row) + b"\n" for row in rows)
 
 
-@routes.add("GET", "/evaluations", query=PageQuery(), reply=page_of(EvaluationSchema))
+@routes.add("GET", "/evaluations", query=EvaluationQuery(), reply=page_of(EvaluationSchema))
 def list_evaluations(call: Call) -> Any:
     """List evaluations, newest first"""
-    return call.page(call.store.evaluations, lambda _: True)
+    states, outcomes, is_sought = call.query["state"], call.query["outcome"], labeled_filter(call.query)
+
+    def matches(evaluation: Evaluation) -> bool:
+        return evaluation.state in states and (not outcomes or evaluation.outcome in outcomes) and is_sought(evaluation)
+
+    return call.page(call.store.evaluations, matches, only_open=not any(state.is_final for state in states))
 
 
 @routes.add("GET", "/evaluations/<evaluation_id>", reply=EvaluationSchema(), headers=("Prefer",))
@@ -166,28 +155,3 @@ def cancel_evaluation(call: Call, evaluation_id: str) -> Evaluation:
     The samples of shards that have not ended get `farm_error`.
     """
     return call.store.evaluations.cancel(call.project, evaluation_id)
-
-
-@routes.add("GET", "/evaluations/<evaluation_id>/results", reply=LINES)
-def get_results(call: Call, evaluation_id: str) -> Response:
-    """Get each sample with its verdict, in the order in which they were sent"""
-    file = result_lines(call.farm, _ended(call, evaluation_id))
-    return streamed(file.pieces, file.media_type)
-
-
-@routes.add("GET", "/evaluations/<evaluation_id>/harness-results", reply=LINES, other_replies=(JSON, TAR))
-def get_harness_results(call: Call, evaluation_id: str) -> Response:
-    """Get the results as the benchmark's own harness writes them
-
-    A folder comes as a tar archive. A format that has no such file gets the lines of OpenAI's harness. Samples with
-    `farm_error` are left out.
-    """
-    file = harness_results(call.farm, _ended(call, evaluation_id))
-    return streamed(file.pieces, file.media_type)
-
-
-def _ended(call: Call, evaluation_id: str) -> Evaluation:
-    evaluation = call.store.evaluations.get(call.project, evaluation_id)
-    if not evaluation.state.is_final:
-        raise RequestError("not_finished", f"{evaluation.judged} of its {evaluation.samples} samples are judged")
-    return evaluation

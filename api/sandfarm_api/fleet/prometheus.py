@@ -64,6 +64,12 @@ def _records(fleet: Overview, totals: Totals) -> Iterator[Metric]:
     for name, verb, states in (("tasks", "have not", _OPEN), ("tasks_ended_total", "have", _FINAL)):
         tasks = [({"kind": kind, "state": state.value}, counts[kind][state]) for kind in work for state in states]
         yield _family(name, f"Jobs, builds, evaluations and their shards that {verb} ended.", tasks)
+    went = [
+        ({"kind": kind, "outcome": outcome}, number)
+        for kind in ("job", "evaluation")
+        for outcome, number in counts[f"{kind} outcome"].items()
+    ]
+    yield _family("outcomes_total", "Jobs and evaluations that have ended, by how the work went.", went)
 
 
 def _durations(totals: Totals) -> Metric:

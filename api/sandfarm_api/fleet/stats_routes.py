@@ -16,6 +16,8 @@ _COUNTED = {
     "jobs": TaskKind.JOB,
     "builds": TaskKind.BUILD,
     "evaluations": "evaluation",
+    "job_outcomes": "job outcome",
+    "evaluation_outcomes": "evaluation outcome",
 }
 
 
@@ -68,6 +70,8 @@ class StatsSchema(Schema):
     jobs = _by_state()
     builds = _by_state()
     evaluations = _by_state()
+    job_outcomes = fields.Dict(fields.String(), fields.Integer(), metadata={"description": "Totals by outcome."})
+    evaluation_outcomes = fields.Dict(fields.String(), fields.Integer(), metadata={"description": "Likewise."})
     capacity = fields.Nested(CapacitySchema, allow_none=True, metadata={"description": "Only for the fleet."})
     history = fields.List(fields.Nested(StatsSampleSchema), metadata={"description": "Oldest first."})
 

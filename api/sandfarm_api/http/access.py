@@ -14,6 +14,7 @@ READ_ONLY_PATHS = frozenset(
         "/evaluations",
         "/evaluations/<evaluation_id>",
         "/evaluations/<evaluation_id>/events",
+        "/evaluations/<evaluation_id>/score",
         "/events",
         "/jobs",
         "/jobs/<job_id>",

@@ -89,14 +89,6 @@ def labels() -> fields.Dict:
     return fields.Dict(names, text(1024, min_length=0), validate=validate.Length(max=MAX_LABELS), allow_none=True)
 
 
-def label_filter() -> fields.List[str]:
-    return fields.List(fields.String(validate=matching(r"[^=]+=[\s\S]*", "NAME=VALUE")), load_default=[])
-
-
-def label_pairs(label_filters: list[str]) -> set[tuple[str, ...]]:
-    return {tuple(label.split("=", 1)) for label in label_filters}
-
-
 class CommandLine(fields.Raw):
     def __init__(self, *, is_stored: bool = True) -> None:
         """One that is not stored has the limit for each word, not for all together."""

@@ -5,8 +5,8 @@ from typing import Any, get_args
 
 from marshmallow import Schema, fields, missing
 
-from sandfarm_api.http.fields import Timestamp, count
-from sandfarm_core.records import NoticeCode, Task
+from sandfarm_api.http.fields import Timestamp, count, matching, text
+from sandfarm_core.records import Evaluation, NoticeCode, Sandbox, Task
 from sandfarm_core.states import EndReason, Isolation, OperationKind, OperationState, SandboxState
 
 _MEMORY = "If it saves or restores a sandbox: whether that includes the processes, or only the disk."
@@ -156,6 +156,28 @@ class StoredResult(fields.Nested):
 class PageQuery(Schema):
     limit = count(1, 500, load_default=100)
     cursor = count(0, 1 << 53, load_default=None, metadata={"description": "The previous page's `next_cursor`."})
+
+
+class LabeledQuery(PageQuery):
+    label = fields.List(fields.String(validate=matching(r"[^=]+=[\s\S]*", "NAME=VALUE")), load_default=[])
+    search = text(
+        2048, 0, load_default="", metadata={"description": "Part of its id, its template, or a label's NAME=VALUE."}
+    )
+
+
+def labeled_filter(query: dict[str, Any]) -> Callable[[Sandbox | Task | Evaluation], bool]:
+    """For what a LabeledQuery has loaded."""
+    pairs, sought = {tuple(label.split("=", 1)) for label in query["label"]}, query["search"].casefold()
+
+    def has_text(record: Sandbox | Task | Evaluation) -> bool:
+        template = record.template if isinstance(record, Evaluation) else record.template.name
+        return any(sought in each.casefold() for each in (record.id, template, *map("=".join, record.labels.items())))
+
+    return lambda record: pairs <= record.labels.items() and (not sought or has_text(record))
+
+
+def state_filter() -> fields.List[OperationState]:
+    return fields.List(fields.Enum(OperationState, by_value=True), load_default=list(OperationState))
 
 
 def page_of(item: type[Schema]) -> Schema:

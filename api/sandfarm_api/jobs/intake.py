@@ -4,14 +4,15 @@ from functools import cache, partial
 from typing import Any
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from sandfarm_api.farm import Farm
 from sandfarm_api.network.policies import stored_policy
 from sandfarm_api.templates.choice import choose_template
-from sandfarm_api.volumes.mounts import chosen_mounts
+from sandfarm_api.volumes.mounts import Wish, chosen_mounts
 from sandfarm_core.errors import RequestError, invalid
-from sandfarm_core.jobs.stored import JobInput
+from sandfarm_core.jobs.stored import JobInput, load
+from sandfarm_core.network.policy import decode_policy
 from sandfarm_core.placement.placement import Idempotency
 from sandfarm_core.records import Span, Task, TaskOrder, new_id
 from sandfarm_core.sandboxes.shapes import choose_shape
@@ -61,6 +62,23 @@ def accept_jobs(farm: Farm, project: str, body: dict[str, Any], idempotency: Ide
     if queued[0].id != orders[0].id:
         farm.store.garbage.add(folder)
     return queued
+
+
+def submission_like(farm: Farm, job: Task) -> dict[str, Any]:
+    """A body for `accept_jobs`."""
+    given = load(farm.objects, job.input, JobInput)
+    return {
+        **asdict(given),
+        **asdict(job.shape),
+        "timeout": given.timeout_s,
+        "template": job.template.name,
+        "network": decode_policy(job.template.network).shown() if job.template.network else None,
+        "volumes": {mount.path: Wish(mount.volume_id, mount.is_read_only) for mount in job.mounts},
+        "isolation": job.isolation,
+        "labels": job.labels,
+        "priority": job.priority,
+        "deadline": job.deadline_s,
+    }
 
 
 def _input_of(job: dict[str, Any], max_timeout_s: float) -> JobInput:

@@ -6,16 +6,16 @@ from marshmallow import Schema, fields, validate
 
 from sandfarm_api.http import inputs
 from sandfarm_api.http.endpoints import BEGINS_WORK, BYTES, Call, Routes, attachment, streamed
-from sandfarm_api.http.fields import count, flag, label_filter, label_pairs, text
-from sandfarm_api.http.schemas import PageQuery, page_of
-from sandfarm_api.jobs.intake import accept_jobs
+from sandfarm_api.http.fields import count, flag, text
+from sandfarm_api.http.schemas import LabeledQuery, labeled_filter, page_of, state_filter
+from sandfarm_api.jobs.intake import accept_jobs, submission_like
 from sandfarm_api.jobs.output import JobOutput
-from sandfarm_api.jobs.schemas import ArtifactListSchema, JobSchema, SubmissionSchema, SubmittedSchema
+from sandfarm_api.jobs.schemas import ArtifactListSchema, JobInputSchema, JobSchema, SubmissionSchema, SubmittedSchema
 from sandfarm_core.errors import RequestError, invalid, not_found
 from sandfarm_core.jobs import stored as jobs
-from sandfarm_core.jobs.stored import ArtifactIndex
+from sandfarm_core.jobs.stored import ArtifactIndex, JobInput
 from sandfarm_core.records import Task
-from sandfarm_core.states import OperationState, TaskKind
+from sandfarm_core.states import JobOutcome, TaskKind
 from sandfarm_core.storage.objects import read_span
 
 routes = Routes("jobs")
@@ -23,9 +23,9 @@ routes = Routes("jobs")
 MAX_BODY_BYTES = 32 << 20
 
 
-class JobQuery(PageQuery):
-    state = fields.List(fields.Enum(OperationState, by_value=True), load_default=list(OperationState))
-    label = label_filter()
+class JobQuery(LabeledQuery):
+    state = state_filter()
+    outcome = fields.List(fields.Enum(JobOutcome, by_value=True), load_default=[])
 
 
 class OutputQuery(Schema):
@@ -62,11 +62,11 @@ def list_jobs(call: Call) -> Any:
 
     A job must carry every `label`.
     """
-    states = call.query["state"]
-    wanted_labels = label_pairs(call.query["label"])
+    states, outcomes, is_sought = call.query["state"], call.query["outcome"], labeled_filter(call.query)
 
     def matches(job: Task) -> bool:
-        return job.kind is TaskKind.JOB and job.state in states and wanted_labels <= job.labels.items()
+        is_listed = job.kind is TaskKind.JOB and job.state in states and is_sought(job)
+        return is_listed and (not outcomes or jobs.outcome_of(job) in outcomes)
 
     return call.page(call.store.tasks, matches, only_open=not any(state.is_final for state in states))
 
@@ -81,6 +81,22 @@ def get_job(call: Call, job_id: str) -> Task:
 def cancel_job(call: Call, job_id: str) -> Task:
     """Cancel a job that is queued or running"""
     return call.store.tasks.cancel_job(call.project, job_id)
+
+
+@routes.add("POST", "/jobs/<job_id>/rerun", reply=JobSchema(), statuses=(202,), headers=("Idempotency-Key",))
+def rerun_job(call: Call, job_id: str) -> Task:
+    """Submit a new job that is like this one
+
+    It gets what the name of the template stands for now.
+    """
+    again = submission_like(call.farm, call.store.tasks.get(call.project, job_id))
+    return accept_jobs(call.farm, call.project, again, inputs.idempotency({}))[0]
+
+
+@routes.add("GET", "/jobs/<job_id>/input", reply=JobInputSchema())
+def get_job_input(call: Call, job_id: str) -> JobInput:
+    """Get a job's command, and the names of its variables and files"""
+    return jobs.load(call.farm.objects, call.store.tasks.get(call.project, job_id).input, JobInput)
 
 
 @routes.add("GET", "/jobs/<job_id>/output", query=OutputQuery(), reply=BYTES, reply_headers=("Sandfarm-Attempt",))

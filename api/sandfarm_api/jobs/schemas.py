@@ -3,7 +3,7 @@
 import posixpath
 from typing import Any
 
-from marshmallow import Schema, ValidationError, fields, post_load, pre_load, validate
+from marshmallow import Schema, ValidationError, fields, missing, post_load, pre_load, validate
 
 from sandfarm_api.http.fields import (
     Base64,
@@ -22,8 +22,9 @@ from sandfarm_api.http.schemas import MountedVolumes, ResultSchema, StoredResult
 from sandfarm_api.network.policies import policy_field
 from sandfarm_api.templates.choice import ImageFields
 from sandfarm_api.volumes.mounts import mounts_field
-from sandfarm_core.jobs.stored import InputFile, result_of
-from sandfarm_core.records import BASE_TEMPLATE
+from sandfarm_core.jobs.stored import InputFile, outcome_of, result_of
+from sandfarm_core.records import BASE_TEMPLATE, Task
+from sandfarm_core.states import JobOutcome
 
 MAX_JOBS_PER_CALL = 1000
 MAX_INPUT_FILES = 1000
@@ -150,7 +151,17 @@ class JobResultSchema(ResultSchema):
     skipped = fields.Integer(metadata={"description": "How many paths to collect were missing or left out."})
 
 
+class OutcomeField(fields.Enum[JobOutcome]):
+    def __init__(self) -> None:
+        about = {"description": "How the work went, once it has ended. `state` says only whether the farm ran it."}
+        super().__init__(JobOutcome, by_value=True, allow_none=True, metadata=about)
+
+    def get_value(self, obj: Any, *_: Any, **__: Any) -> Any:
+        return outcome_of(obj) if isinstance(obj, Task) else missing
+
+
 class JobSchema(TaskFields):
+    outcome = OutcomeField()
     cpus = fields.Integer(attribute="shape.cpus")
     memory_mib = fields.Integer(attribute="shape.memory_mib")
     disk_mib = fields.Integer(attribute="shape.disk_mib")
@@ -167,6 +178,16 @@ class SubmittedSchema(JobSchema):
     sometimes = (*JobSchema().fields, "job_ids")
 
     job_ids = fields.List(fields.String())
+
+
+class JobInputSchema(Schema):
+    command = CommandLine()
+    cwd = fields.String(allow_none=True)
+    user = fields.String(allow_none=True)
+    timeout = fields.Float(attribute="timeout_s")
+    env = fields.List(fields.String(), metadata={"description": "The variables' names."})
+    files = fields.List(fields.String(), metadata={"description": "Their paths."})
+    collect = fields.List(fields.String())
 
 
 class ArtifactSchema(Schema):

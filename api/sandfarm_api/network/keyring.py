@@ -12,6 +12,7 @@ from sandfarm_core.network.store import Secrets
 from sandfarm_core.registries.logins import Logins
 from sandfarm_core.storage.keys import SpaceKeys
 from sandfarm_core.templates.builds import SHARED
+from sandfarm_core.webhooks.store import SECRETS_TABLE
 
 _NAMES_SHOWN = 100
 _STORAGE_KEY = "(storage key)"  # It counts as one of its project's secrets, under a name that no other can have.
@@ -93,7 +94,8 @@ class Keyring:
         """By what their names are shown with."""
         database, projects = self._store.database, self._store.projects.names()
         logins = {f"{owner}/(login) ": Logins(database, owner).secrets for owner in (*projects, SHARED)}
-        return {f"{project}/": Secrets(database, project) for project in projects} | logins
+        webhooks = {f"{project}/(webhook) ": Secrets(database, project, SECRETS_TABLE) for project in projects}
+        return {f"{project}/": Secrets(database, project) for project in projects} | logins | webhooks
 
     def _hosts(self) -> dict[str, HostKeys | None]:
         return {host.id: host_keys(self._store.database, host.id) for host in self._store.hosts.all()}

@@ -9,12 +9,11 @@ from apispec.ext.marshmallow import MarshmallowPlugin
 from apispec.ext.marshmallow.openapi import OpenAPIConverter
 from marshmallow import Schema, fields
 
-from sandfarm_api.evaluations.routes import EvaluationSchema
 from sandfarm_api.http.fields import AT_THE_VERY_END, Base64
-from sandfarm_api.http.schemas import ErrorSchema, OperationSchema, SandboxSchema
-from sandfarm_api.jobs.schemas import JobSchema
+from sandfarm_api.http.schemas import ErrorSchema
 from sandfarm_api.network.policies import POLICY_SHAPES
-from sandfarm_api.templates.schemas import BuildSchema, step_shapes
+from sandfarm_api.operations.shown_events import SCHEMAS
+from sandfarm_api.templates.schemas import step_shapes
 
 
 class GapSchema(Schema):
@@ -32,11 +31,7 @@ class NothingSchema(Schema):
 
 
 _EVENTS = {
-    "operation": OperationSchema,
-    "sandbox": SandboxSchema,
-    "job": JobSchema,
-    "build": BuildSchema,
-    "evaluation": EvaluationSchema,
+    **{noun: type(schema) for noun, schema in SCHEMAS.items()},
     "gap": GapSchema,
     "ready": NothingSchema,
     "change": FileChangeSchema,

@@ -6,29 +6,16 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
 from flask import Response
-from marshmallow import Schema
 from redis import RedisError
 
-from sandfarm_api.evaluations.routes import EvaluationSchema
 from sandfarm_api.http import inputs
 from sandfarm_api.http.endpoints import EVENTS, Call, Routes, event_stream
-from sandfarm_api.http.schemas import OperationSchema, SandboxSchema
-from sandfarm_api.jobs.schemas import JobSchema
+from sandfarm_api.operations.shown_events import noun_of, shown
 from sandfarm_api.server import notifications
-from sandfarm_api.templates.schemas import BuildSchema
 from sandfarm_core.operations.events import Event
-from sandfarm_core.records import Evaluation, Operation, Sandbox, Task
-from sandfarm_core.states import TaskKind
+from sandfarm_core.records import Evaluation, Operation
 
 routes = Routes("events")
-
-_NAMES_AND_SCHEMAS: dict[type, tuple[str, Schema]] = {
-    Operation: ("operation", OperationSchema()),
-    Sandbox: ("sandbox", SandboxSchema()),
-    Task: ("job", JobSchema()),
-    Evaluation: ("evaluation", EvaluationSchema()),
-}
-_BUILD_SCHEMA = BuildSchema()
 
 
 @routes.add("GET", "/operations/<operation_id>/events", reply=EVENTS, statuses=(200, 204), headers=("Last-Event-ID",))
@@ -115,9 +102,7 @@ def _follow(call: Call, topic: str, read_after: Callable[[int], Sequence[Event]]
 def _format(event: Event | None) -> str:
     if event is None:
         return ": heartbeat\n\n"
-    is_build = isinstance(event, Task) and event.kind is TaskKind.BUILD
-    name, schema = ("build", _BUILD_SCHEMA) if is_build else _NAMES_AND_SCHEMAS[type(event)]
-    return f"id: {event.seq}\nevent: {name}\ndata: {json.dumps(schema.dump(event))}\n\n"
+    return f"id: {event.seq}\nevent: {noun_of(event)}\ndata: {json.dumps(shown(event))}\n\n"
 
 
 def _respond(messages: Iterator[str]) -> Response:

@@ -4,8 +4,8 @@ from marshmallow import Schema, ValidationError, fields, post_load, validate, va
 
 from sandfarm_api.http import inputs
 from sandfarm_api.http.endpoints import BEGINS_WORK, Call, Routes
-from sandfarm_api.http.fields import environment, isolation, label_filter, label_pairs, labels, seconds, text
-from sandfarm_api.http.schemas import AcceptedSchema, PageQuery, SandboxSchema, page_of
+from sandfarm_api.http.fields import environment, isolation, labels, seconds, text
+from sandfarm_api.http.schemas import AcceptedSchema, LabeledQuery, SandboxSchema, labeled_filter, page_of
 from sandfarm_api.network.policies import policy_field
 from sandfarm_api.sandboxes.creation import allowed_lifetime, place_sandbox
 from sandfarm_api.sandboxes.lifecycle import stop_sandbox
@@ -86,13 +86,14 @@ class ExtensionSchema(RestFields):
             raise ValidationError("Must be given, unless idle_timeout, on_expiry or checkpoint_every is.", "lifetime")
 
 
-class SandboxQuery(PageQuery):
+class SandboxQuery(LabeledQuery):
     state = fields.List(
         fields.Enum(SandboxState, by_value=True),
         load_default=[state for state in SandboxState if state is not SandboxState.ENDED],
     )
-    label = label_filter()
     template = fields.String(load_default=None)
+    host = fields.String(load_default=None)
+    volume_id = fields.String(load_default=None)
 
 
 @routes.add("POST", "/sandboxes", body=NewSandboxSchema(), reply=AcceptedSchema(), **BEGINS_WORK)
@@ -115,12 +116,17 @@ def list_sandboxes(call: Call) -> Any:
 
     Ended ones are listed only if `state` asks for them. A sandbox must carry every `label`.
     """
-    states, template = call.query["state"], call.query["template"]
-    wanted_labels = label_pairs(call.query["label"])
+    states, template, host, volume_id = map(call.query.__getitem__, ("state", "template", "host", "volume_id"))
+    is_sought = labeled_filter(call.query)
 
     def matches(sandbox: Sandbox) -> bool:
-        has_labels = wanted_labels <= sandbox.labels.items()
-        return has_labels and sandbox.shown_state in states and template in (None, sandbox.template.name)
+        return (
+            sandbox.shown_state in states
+            and template in (None, sandbox.template.name)
+            and host in (None, sandbox.host)
+            and volume_id in (None, *(mount.volume_id for mount in sandbox.mounts))
+            and is_sought(sandbox)
+        )
 
     return call.page(call.store.sandboxes, matches, only_open=SandboxState.ENDED not in states)
 

@@ -5,7 +5,7 @@ from marshmallow import Schema, fields
 from sandfarm_api.http import inputs
 from sandfarm_api.http.endpoints import BEGINS_WORK, BYTES, Call, Routes
 from sandfarm_api.http.fields import count
-from sandfarm_api.http.schemas import PageQuery, page_of
+from sandfarm_api.http.schemas import PageQuery, page_of, state_filter
 from sandfarm_api.network.policies import stored_policy
 from sandfarm_api.templates import catalog, intake, schemas
 from sandfarm_api.templates.build_log import LogPage, read_log
@@ -18,6 +18,7 @@ routes = Routes("templates")
 
 
 class BuildQuery(PageQuery):
+    state = state_filter()
     template = fields.String(load_default=None)
 
 
@@ -83,8 +84,8 @@ def start_build(call: Call) -> tuple[Task, int]:
 @routes.add("GET", "/builds", query=BuildQuery(), reply=page_of(schemas.BuildSchema))
 def list_builds(call: Call) -> Any:
     """List builds, newest first"""
-    name = call.query["template"]
-    return call.page(call.store.builds, lambda build: name is None or build.template.name == canonical(name))
+    states, name = call.query["state"], call.query["template"] and canonical(call.query["template"])
+    return call.page(call.store.builds, lambda build: build.state in states and name in (None, build.template.name))
 
 
 @routes.add("GET", "/builds/<build_id>", reply=schemas.BuildSchema(), headers=("Prefer",))

@@ -6,14 +6,12 @@ import textwrap
 
 from sandfarm import Evaluation
 from sandfarm.evaluations.models import EvaluationOptions
-from sandfarm.evaluations.scores import PassAtK, Summary
+from sandfarm.evaluations.scores import MAX_CAUSES, PassAtK, Summary
 from sandfarm_cli.common.messages import printable, say
-
-MAX_CAUSES = 20
 
 
 def print_as_json(evaluation: Evaluation, summary: Summary, **more: str) -> None:
-    facts = {name: getattr(evaluation, name) for name in ("id", "state", "strict", "formats", "problems")}
+    facts = {name: getattr(evaluation, name) for name in ("id", "state", "outcome", "strict", "formats", "problems")}
     print(json.dumps(facts | dataclasses.asdict(summary) | more), flush=True)
 
 
@@ -35,17 +33,6 @@ def print_as_text(evaluation: Evaluation, summary: Summary) -> None:
 def _score_line(score: PassAtK, summary: Summary) -> str:
     tasks = f"{score.tasks:,}" + (f" of {summary.tasks:,}" if score.tasks < summary.tasks else "")
     return f"pass@{score.k:<3} {score.estimate:6.1%}  (95% CI {score.low:.1%} to {score.high:.1%}, {tasks} tasks)"
-
-
-def limits_of_scores(evaluation: Evaluation, summary: Summary) -> list[str]:
-    limits = []
-    if evaluation.problems and summary.tasks < evaluation.problems:
-        limits.append(f"scoring only the {summary.tasks:,} of {evaluation.problems:,} tasks that have samples")
-    if summary.uncounted:
-        limits.append(f"scores leave out {summary.uncounted:,} samples, as the benchmark's harness does")
-    if summary.fenced:
-        limits.append(f"{summary.fenced:,} of {summary.samples:,} samples hold Markdown fences and did not compile")
-    return limits
 
 
 def doubt_about(summary: Summary, given: EvaluationOptions) -> str | None:

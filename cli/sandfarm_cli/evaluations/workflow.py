@@ -10,14 +10,13 @@ from sandfarm import Client, Evaluation, InvalidRequest, SampleResult, Unavailab
 from sandfarm.evaluations.checks import require_all_rows
 from sandfarm.evaluations.models import EvaluationOptions
 from sandfarm.evaluations.readers.rows import to_json
-from sandfarm.evaluations.scores import USUAL_KS, Summary, summarize
+from sandfarm.evaluations.scores import USUAL_KS, Summary, limits_of_scores, summarize
 from sandfarm_cli.common.connection import connect
 from sandfarm_cli.common.messages import say
 from sandfarm_cli.evaluations.destinations import check_destinations, write_whole
 from sandfarm_cli.evaluations.progress import watch
 from sandfarm_cli.evaluations.summary import (
     doubt_about,
-    limits_of_scores,
     print_as_json,
     print_as_text,
     warn_of_unjudged,
@@ -104,7 +103,7 @@ def _write_files(evaluation: Evaluation, results: list[SampleResult], summary: S
     if request.out:
         write_whole(request.out, (to_json(result.row).encode() + b"\n" for result in results))
     if request.report:
-        from sandfarm_cli.evaluations.report import render
+        from sandfarm.evaluations.report.page import render
 
         write_whole(request.report, [render(evaluation, results, summary).encode()])
 

@@ -9,7 +9,7 @@ from sandfarm_cli.common.messages import say
 from sandfarm_core.errors import SetupError
 
 # What sudo would drop, though the farm or its downloads need it.
-_KEPT_PREFIXES = ("SANDFARM_", "AWS_", "PIP_", "SSL_CERT_")
+_KEPT_PREFIXES = ("SANDFARM_", "AWS_", "OTEL_", "PIP_", "SSL_CERT_")
 
 
 def require_linux() -> None:

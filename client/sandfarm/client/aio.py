@@ -27,6 +27,7 @@ from sandfarm.transport.calls import Call, path_of, read_one, read_page
 from sandfarm.transport.discovery import find_farm
 from sandfarm.volumes.aio import AsyncVolumes
 from sandfarm.volumes.models import with_plain_mounts
+from sandfarm.webhooks.aio import AsyncWebhooks
 
 
 class AsyncClient:
@@ -47,6 +48,7 @@ class AsyncClient:
         self.secrets = AsyncSecrets(self._transport)
         self.templates = AsyncTemplates(self._transport)
         self.registries = AsyncRegistries(self._transport)
+        self.webhooks = AsyncWebhooks(self._transport)
         self.evaluations = AsyncEvaluations(self._transport)
 
     async def __aenter__(self) -> Self:

@@ -28,6 +28,7 @@ from sandfarm.transport.discovery import find_farm
 from sandfarm.transport.sync import Transport
 from sandfarm.volumes.models import with_plain_mounts
 from sandfarm.volumes.sync import Volumes
+from sandfarm.webhooks.sync import Webhooks
 
 
 class Client:
@@ -48,6 +49,7 @@ class Client:
         self.secrets = Secrets(self._transport)
         self.templates = Templates(self._transport)
         self.registries = Registries(self._transport)
+        self.webhooks = Webhooks(self._transport)
         self.evaluations = Evaluations(self._transport)
 
     def __enter__(self) -> Self:

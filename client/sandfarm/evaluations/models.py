@@ -60,6 +60,7 @@ class Evaluation:
     ended_at: datetime | None
     formats: Sequence[str] = ()
     problems: int | None = None  # in its problem set, with or without samples
+    outcome: Literal["ok", "partly_judged", "not_judged", "canceled"] | None = None  # once it has ended
 
 
 @dataclass(frozen=True)

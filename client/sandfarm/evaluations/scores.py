@@ -2,13 +2,14 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
 
 from sandfarm.evaluations.datasets import id_text
-from sandfarm.evaluations.models import MODES, VERDICTS, SampleResult
+from sandfarm.evaluations.models import MODES, VERDICTS, Evaluation, SampleResult
 
 USUAL_KS = (1, 10, 100)
+MAX_CAUSES = 20  # that are shown
 _Z_95 = 1.959964
 
 
@@ -56,7 +57,7 @@ class Summary:
     parts: dict[str, list[PassAtK]]  # each over the tasks that have that part
     modes: dict[str, int]
     uncounted: int  # samples that the benchmark's harness leaves out of its scores
-    farm_errors: list[Cause]
+    farm_errors: list[Cause]  # each distinct one once, the commonest first
     fenced: int  # samples that hold a Markdown fence and did not compile
 
     @property
@@ -65,57 +66,76 @@ class Summary:
         return self.verdicts["farm_error"] == self.known_faults < self.samples
 
 
-def summarize(results: Sequence[SampleResult], ks: Iterable[int] = USUAL_KS) -> Summary:
-    tasks, ks = tally(results).values(), sorted(set(ks))
-    verdicts, modes = Counter(result.verdict for result in results), Counter(result.mode for result in results)
-    parts = dict.fromkeys(part for result in results for part in result.parts)
-    return Summary(
-        samples=len(results),
-        tasks=len(tasks),
-        verdicts={verdict: verdicts[verdict] for verdict in VERDICTS},
-        refused=sum(result.refused for result in results),
-        known_faults=sum(result.verdict == "farm_error" and not result.counted for result in results),
-        pass_at_k=_scores(tasks, ks),
-        parts={part: _scores(tally(results, part).values(), ks) for part in parts},
-        modes={mode: modes[mode] for mode in MODES if modes[mode]},
-        uncounted=sum(task.uncounted for task in tasks),
-        farm_errors=farm_error_causes(results),
-        fenced=sum(result.verdict == "compile_error" and "```" in code_of(result) for result in results),
-    )
+class Scoring:
+    """Reads each result once and keeps none, so memory grows only with the tasks."""
+
+    def __init__(self, results: Iterable[SampleResult]) -> None:
+        self.tasks: defaultdict[str, Tally] = defaultdict(Tally)
+        self._passed_by_part: defaultdict[str, Counter[str]] = defaultdict(Counter)  # then by task
+        self._causes: dict[str, Cause] = {}
+        self._verdicts, self._modes = Counter[str](), Counter[str | None]()
+        self._refused = self._known_faults = self._fenced = 0
+        for result in results:
+            self._add(id_text(result.task_id), result)
+
+    def summary(self, ks: Iterable[int] = USUAL_KS) -> Summary:
+        tasks, ks = self.tasks, sorted(set(ks))
+        return Summary(
+            samples=self._verdicts.total(),
+            tasks=len(tasks),
+            verdicts={verdict: self._verdicts[verdict] for verdict in VERDICTS},
+            refused=self._refused,
+            known_faults=self._known_faults,
+            pass_at_k=_scores(tasks.values(), ks),
+            parts={
+                part: _scores([replace(tasks[name], passed=count) for name, count in passed.items()], ks)
+                for part, passed in self._passed_by_part.items()
+            },
+            modes={mode: self._modes[mode] for mode in MODES if self._modes[mode]},
+            uncounted=sum(task.uncounted for task in tasks.values()),
+            farm_errors=sorted(self._causes.values(), key=lambda cause: -cause.samples),
+            fenced=self._fenced,
+        )
+
+    def _add(self, task_id: str, result: SampleResult) -> None:
+        task, is_judged = self.tasks[task_id], result.verdict != "farm_error"
+        task.given += 1
+        self._verdicts[result.verdict] += 1
+        self._modes[result.mode] += 1
+        self._refused += result.refused
+        self._fenced += result.verdict == "compile_error" and "```" in code_of(result)
+        has_passed = is_judged and result.counted
+        for part, passed in result.parts.items():  # EvalPlus's plus score is for passing the base tests too.
+            has_passed = has_passed and passed
+            self._passed_by_part[part][task_id] += has_passed
+        if is_judged:
+            task.judged += 1
+            task.uncounted += not result.counted
+            task.passed += result.counted and result.passed
+        else:
+            self._known_faults += not result.counted
+            text = result.output.strip() or result.result
+            cause = self._causes.get(text) or Cause(text, 0, task_id)
+            self._causes[text] = replace(cause, samples=cause.samples + 1)
+
+
+def summarize(results: Iterable[SampleResult], ks: Iterable[int] = USUAL_KS) -> Summary:
+    return Scoring(results).summary(ks)
+
+
+def limits_of_scores(evaluation: Evaluation, summary: Summary) -> list[str]:
+    limits = []
+    if evaluation.problems and summary.tasks < evaluation.problems:
+        limits.append(f"scoring only the {summary.tasks:,} of {evaluation.problems:,} tasks that have samples")
+    if summary.uncounted:
+        limits.append(f"scores leave out {summary.uncounted:,} samples, as the benchmark's harness does")
+    if summary.fenced:
+        limits.append(f"{summary.fenced:,} of {summary.samples:,} samples hold Markdown fences and did not compile")
+    return limits
 
 
 def code_of(result: SampleResult) -> str:
     return str(result.row.get("solution") or result.row.get("completion") or "")
-
-
-def tally(results: Sequence[SampleResult], part: str | None = None) -> dict[str, Tally]:
-    """With `part`, only the tasks that have it, and whether that part and those before it passed."""
-    tasks = {id_text(result.task_id): Tally() for result in results if part is None or part in result.parts}
-    for result in results:
-        if task := tasks.get(id_text(result.task_id)):
-            task.given += 1
-            if result.verdict == "farm_error":
-                continue
-            task.judged += 1
-            task.uncounted += not result.counted
-            task.passed += result.counted and (result.passed if part is None else _passed_through(part, result))
-    return tasks
-
-
-def _passed_through(part: str, result: SampleResult) -> bool:
-    """EvalPlus's plus score is for passing both the base and the plus tests."""
-    names = list(result.parts)
-    return part in names and all(result.parts[name] for name in names[: names.index(part) + 1])
-
-
-def farm_error_causes(results: Iterable[SampleResult]) -> list[Cause]:
-    """Each distinct cause once, the commonest first."""
-    task_ids = defaultdict(list)
-    for result in results:
-        if result.verdict == "farm_error":
-            task_ids[result.output.strip() or result.result].append(result.task_id)
-    causes = [Cause(text, len(ids), id_text(ids[0])) for text, ids in task_ids.items()]
-    return sorted(causes, key=lambda cause: -cause.samples)
 
 
 def _scores(tasks: Collection[Tally], ks: Iterable[int]) -> list[PassAtK]:

@@ -1,6 +1,6 @@
 """What `client.stats` takes and returns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
@@ -22,3 +22,5 @@ class Stats:
     evaluations: dict[str, int]
     capacity: dict[str, int] | None  # only for the fleet
     history: list[dict[str, Any]]
+    job_outcomes: dict[str, int] = field(default_factory=dict)
+    evaluation_outcomes: dict[str, int] = field(default_factory=dict)

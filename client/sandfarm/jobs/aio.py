@@ -58,6 +58,11 @@ class AsyncJobs(AsyncFeature):
     async def cancel(self, job_id: str) -> Job:
         return await self._transport.send(Call("POST", path_of("jobs", job_id, "/cancel"), read_job))
 
+    async def rerun(self, job_id: str) -> Job:
+        """Queue a new job that is like this one."""
+        path = path_of("jobs", job_id, "/rerun")
+        return await self._transport.send(Call("POST", path, read_job, headers=calls.idempotency_header()))
+
     async def output(
         self, job_id: str, stream: Stream = "stdout", *, offset: int = 0, follow: bool = False
     ) -> AsyncIterator[bytes]:

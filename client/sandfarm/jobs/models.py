@@ -9,6 +9,8 @@ from sandfarm.commands.models import CommandLine
 from sandfarm.transport.calls import Reply, parse
 from sandfarm.volumes.models import Mounted, Mounts
 
+JobOutcome = Literal["ok", "error", "timeout", "out_of_memory", "no_result", "canceled"]
+
 
 @dataclass(frozen=True)
 class JobFile:
@@ -47,6 +49,7 @@ class JobSpec(JobOptions, total=False):
 class JobFilters(TypedDict, total=False):
     labels: Mapping[str, str] | None
     state: str | Sequence[str] | None
+    outcome: str | Sequence[str] | None
 
 
 @dataclass(frozen=True)
@@ -82,6 +85,7 @@ class Job:
     result: JobResult | None
     error: dict[str, str] | None
     volumes: Mounted = field(default_factory=dict)
+    outcome: JobOutcome | None = None  # how the work went, once it has ended
 
 
 @dataclass(frozen=True)

@@ -57,6 +57,11 @@ class Jobs(Feature):
     def cancel(self, job_id: str) -> Job:
         return self._transport.send(Call("POST", path_of("jobs", job_id, "/cancel"), read_job))
 
+    def rerun(self, job_id: str) -> Job:
+        """Queue a new job that is like this one."""
+        path = path_of("jobs", job_id, "/rerun")
+        return self._transport.send(Call("POST", path, read_job, headers=calls.idempotency_header()))
+
     def output(
         self, job_id: str, stream: Stream = "stdout", *, offset: int = 0, follow: bool = False
     ) -> Iterator[bytes]:

@@ -81,7 +81,8 @@ class LineReader(Protocol[T_co]):
 
 def parse(model: type[T], reply: Mapping[str, Any]) -> T:
     """Build a dataclass from the API's JSON. Fields that a newer farm adds are ignored."""
-    values = {each.name: reply[each.name] for each in dataclasses.fields(model)}  # type: ignore[arg-type]
+    names = [each.name for each in dataclasses.fields(model)]  # type: ignore[arg-type]
+    values = {name: reply[name] for name in names if name in reply}
     times = {name: datetime.fromisoformat(value) for name, value in values.items() if value and name.endswith("_at")}
     return model(**values | times)
 

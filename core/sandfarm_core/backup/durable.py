@@ -21,7 +21,10 @@ R = TypeVar("R", Sandbox, Snapshot, Volume)
 
 _RESTORING = "sf:restoring"
 _HASHES = ("api-keys", "projects", "default-quotas", "templates", "standing-pools")
-_PROJECT_HASHES = ("project:{}:quotas", "project:{}:secrets", "project:{}:registry-logins", "tags:{}")
+_PROJECT_HASHES = (
+    *(f"project:{{}}:{name}" for name in ("quotas", "secrets", "registry-logins", "webhooks", "webhook-secrets")),
+    "tags:{}",
+)
 _SETS = ("revoked-keys", "retired-projects")
 
 

@@ -108,6 +108,12 @@ class Judgement(Struct, frozen=True, omit_defaults=True):
     failures: list[int] = []  # the positions of the cases that did not pass
 
 
+class ShardResult(Struct, frozen=True):
+    """Only a shard that has any of these has a result."""
+
+    known_faults: int
+
+
 def results_key(shard: Task) -> str:
     return f"evaluations/{shard.evaluation_id}/{shard.id}.{shard.epoch}"
 

@@ -3,6 +3,7 @@
 SCOPE is `fleet` or `project:P`.
 
     stats:SCOPE:counts    hash  `NAME STATE` to a number. That of a final state only rises: retention leaves it alone.
+                                So does that of `job outcome OUTCOME`, and an evaluation's.
     stats:SCOPE:window    hash  the creates that have succeeded since the last sample, by the bound of their duration
     stats:SCOPE:history   list  the latest samples, until an hour after the last
     stats:fleet:totals    hash  `FAMILY SUBJECT DETAIL` to a number that only rises
@@ -20,7 +21,7 @@ from msgspec import Struct
 
 from sandfarm_core.records import Host, Version
 from sandfarm_core.redis.database import DURATION_BOUNDS_MS, HOST_FRESH_S, Database
-from sandfarm_core.states import OperationState, SandboxState, TaskKind
+from sandfarm_core.states import EvaluationOutcome, JobOutcome, OperationState, SandboxState, TaskKind
 
 SAMPLE_S = 10
 HISTORY_S = 3600
@@ -61,7 +62,7 @@ class Sample(Struct, frozen=True, kw_only=True):
 class Overview(Struct, frozen=True, kw_only=True):
     project: str | None  # None is the whole fleet
     read_at: int
-    counts: dict[str, Counts]  # by `sandbox`, `operation`, `evaluation` or a task's kind, then by state
+    counts: dict[str, Counts]  # by the NAME of a field in Redis, then by its STATE
     has_scheduler: bool
     hosts: list[Host]  # only for the fleet
     history: list[Sample]
@@ -170,6 +171,8 @@ def _by_name_and_state(fields: Mapping[bytes, bytes]) -> dict[str, Counts]:
     states: dict[str, Any] = {
         "sandbox": SandboxState,
         **dict.fromkeys(("operation", "evaluation", *TaskKind), OperationState),
+        "job outcome": JobOutcome,
+        "evaluation outcome": EvaluationOutcome,
     }
     return {
         str(name): {state.value: int(fields.get(f"{name} {state}".encode(), 0)) for state in states[name]}

@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from sandfarm_core.records import Span, Task, Version
+from sandfarm_core.states import JobOutcome, OperationState
 from sandfarm_core.storage.objects import ObjectStore, read_span
 
 T = TypeVar("T")
@@ -18,6 +19,7 @@ COMMAND_ID = "job"  # the same in every job's sandbox, so that the API can attac
 MAX_STREAM_BYTES = 16 << 20
 MAX_ARTIFACTS = 1000
 MAX_ARTIFACT_BYTES = 256 << 20  # in all
+_OUTCOMES_WITHOUT_RESULT = {OperationState.FAILED: JobOutcome.NO_RESULT, OperationState.CANCELED: JobOutcome.CANCELED}
 
 
 class InputFile(Struct, frozen=True):
@@ -76,6 +78,15 @@ class JobResult(Struct, frozen=True, kw_only=True):
 
 def result_of(job: Task) -> JobResult | None:
     return msgspec.json.decode(job.result, type=JobResult) if job.result else None
+
+
+def outcome_of(job: Task) -> JobOutcome | None:
+    """`counters.lua` has the same rule."""
+    if (result := result_of(job)) is None or job.state is not OperationState.SUCCEEDED:
+        return _OUTCOMES_WITHOUT_RESULT.get(job.state)
+    if result.reason in (JobOutcome.TIMEOUT, JobOutcome.OUT_OF_MEMORY):
+        return JobOutcome(result.reason)
+    return JobOutcome.OK if result.exit_code == 0 else JobOutcome.ERROR
 
 
 def load(objects: ObjectStore, span: Span, kind: type[T]) -> T:

@@ -58,14 +58,14 @@ class Secrets:
         return [name for name, text in zip(names, self._texts(names), strict=True) if text is None]
 
     def put(self, sealer: Sealer, name: str, value: str, binding: Binding) -> StoredSecret:
-        secret = self._seal(sealer, name, value.encode(), binding)
+        secret = self.seal(sealer, name, value.encode(), binding)
         self._write(secret, replaces=None)
         return secret
 
     def rotate(self, sealer: Sealer, name: str, value: str) -> StoredSecret:
         while True:  # A delete or a new binding in between must not be undone.
             text = self._text(name)
-            secret = self._seal(sealer, name, value.encode(), _decode_secret(text).binding)
+            secret = self.seal(sealer, name, value.encode(), _decode_secret(text).binding)
             if self._write(secret, replaces=text.decode()):
                 return secret
 
@@ -80,7 +80,7 @@ class Secrets:
             old = _decode_secret(text)
             key_id, value = sealer.identify(old.sealed, self._context(old.name, old.binding))
             if value and key_id != sealer.key_id:  # A change or a delete in between wins.
-                new = replace(self._seal(sealer, old.name, value, old.binding), updated_at=old.updated_at)
+                new = replace(self.seal(sealer, old.name, value, old.binding), updated_at=old.updated_at)
                 resealed += self._write(new, replaces=text.decode())
         return resealed
 
@@ -106,7 +106,7 @@ class Secrets:
     def hosts(self) -> set[str]:
         return {host.decode() for host in self._redis.smembers(self._hosts_key)}
 
-    def _seal(self, sealer: Sealer, name: str, value: bytes, binding: Binding) -> StoredSecret:
+    def seal(self, sealer: Sealer, name: str, value: bytes, binding: Binding) -> StoredSecret:
         sealed = sealer.seal(value, self._context(name, binding))
         return StoredSecret(name=name, binding=binding, sealed=sealed, updated_at=int(time.time() * 1000))
 

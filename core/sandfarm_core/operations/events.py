@@ -6,13 +6,12 @@ from sandfarm_core.records import Evaluation, Operation, Sandbox, Task
 from sandfarm_core.redis.database import Database
 
 Event = Operation | Sandbox | Task | Evaluation
-_TYPES: dict[bytes, type[Event]] = {
-    b"operation": Operation,
-    b"sandbox": Sandbox,
-    b"task": Task,
-    b"evaluation": Evaluation,
-}
+_TYPES: dict[str, type[Event]] = {"operation": Operation, "sandbox": Sandbox, "task": Task, "evaluation": Evaluation}
 _BATCH = 500
+
+
+def decode_event(kind: str, text: str | bytes) -> Event:
+    return msgspec.json.decode(text, type=_TYPES[kind])
 
 
 class Events:
@@ -30,7 +29,7 @@ class Events:
         events: list[Event] = []
         for _, fields in self._redis.xrange(f"sf:project:{project}:events", f"{after + 1}-0", "+", count=_BATCH):
             ((kind, text),) = fields.items()
-            events.append(msgspec.json.decode(text, type=_TYPES[kind]))
+            events.append(decode_event(kind.decode(), text))
         return events
 
     def latest_seq(self, project: str) -> int:

@@ -8,6 +8,7 @@ from redis import Redis, ResponseError
 
 from sandfarm_core.errors import RequestError
 from sandfarm_core.redis.linker import Script
+from sandfarm_core.tracing import current_traceparent
 
 T = TypeVar("T")
 
@@ -40,6 +41,7 @@ class Actions:
 
     def run(self, action: str, result: type[T], /, **arguments: object) -> T | None:
         """Run an action. None means that it had nothing to do; a refusal is raised."""
+        arguments["traceparent"] = current_traceparent()
         given = {name: value for name, value in arguments.items() if value is not None}
         reply = msgspec.json.decode(self._script(action, msgspec.json.encode(given), *self._next_call() or ()))
         if isinstance(reply, dict) and "refused" in reply:

@@ -5,6 +5,13 @@
 
 local REPLY_KEPT_S = 24 * 3600
 
+local request
+
+-- Of the span in which the call was made, if tracing is on.
+local function traceparent()
+  return request.traceparent
+end
+
 local function run(actions)
   local slot, number = ARGV[3] and 'sf:reply:' .. ARGV[3], tonumber(ARGV[4])
   if slot then
@@ -13,7 +20,8 @@ local function run(actions)
       return earlier_reply
     end
   end
-  local reply = cjson.encode(actions[ARGV[1]](cjson.decode(ARGV[2])) or cjson.null)
+  request = cjson.decode(ARGV[2])
+  local reply = cjson.encode(actions[ARGV[1]](request) or cjson.null)
   if slot then
     -- When memory is full, this fails only after an action that wrote nothing, which can be run again.
     redis.pcall('SET', slot, number .. ' ' .. reply, 'EX', REPLY_KEPT_S)
@@ -21,4 +29,4 @@ local function run(actions)
   return reply
 end
 
-return {run = run}
+return {traceparent = traceparent, run = run}

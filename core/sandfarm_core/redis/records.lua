@@ -1,8 +1,10 @@
 -- Reading and writing records. Every write passes through `save`, so no action can forget to count or to publish.
 
 local base = require('redis.base')
+local call = require('redis.call')
 local constants = require('redis.constants')
 local counters = require('redis.counters')
+local outboxes = require('redis.outboxes')
 local project_usage = require('redis.usage')
 
 local key, now, refuse = base.key, base.now, base.refuse
@@ -36,11 +38,18 @@ local function save(kind, record)
   if kind == 'sandbox' or kind == 'task' then
     project_usage.recount(kind, record)
   end
-  if record.counted ~= record.state then
+  local is_in_new_state = record.counted ~= record.state
+  if is_in_new_state then
+    if not record.counted and (kind == 'operation' or kind == 'task') then
+      record.traceparent = call.traceparent()
+    end
     counters.count_state(kind, record)
   end
   local text = record.evaluation_id and cjson.encode(record) or publish(kind, record)
   redis.call('SET', key(kind, record.id), text)
+  if is_in_new_state and not record.evaluation_id then
+    outboxes.post(kind, record, text)
+  end
   if kind == 'operation' then
     redis.call('RPUSH', key('operation-log', record.id), text)
     redis.call('ZADD', key('project', record.project, kind, 'changed'), record.seq, record.id)

@@ -61,6 +61,9 @@ local function report_shard(shard, judged, verdicts)
   for verdict, count in pairs(verdicts or {}) do
     evaluation.verdicts[verdict] = (evaluation.verdicts[verdict] or 0) + count
   end
+  if shard.result then
+    evaluation.known_faults = (evaluation.known_faults or 0) + cjson.decode(shard.result).known_faults
+  end
   evaluation.open_shards = evaluation.open_shards - (verdicts and 1 or 0)
   if evaluation.open_shards == 0 then
     records.move('evaluation', evaluation, evaluation.is_canceled and 'canceled' or 'succeeded')

@@ -86,6 +86,7 @@ function actions.delete_project(request)
     volumes = limits.use_of(name, 'volumes'),
     templates = redis.call('HLEN', key('tags', name)),
     secrets = redis.call('HLEN', key('project', name, 'secrets')),
+    webhooks = redis.call('HLEN', key('project', name, 'webhooks')),
     ['registry logins'] = redis.call('HLEN', key('project', name, 'registry-logins')),
   }) do
     if count > 0 then

@@ -11,7 +11,7 @@ from typing import IO
 
 import msgspec
 
-from sandfarm_core.evaluations.judging import Judgement, Options, Sample, results_key
+from sandfarm_core.evaluations.judging import Judgement, Options, Sample, ShardResult, results_key
 from sandfarm_core.evaluations.problems import read_problem
 from sandfarm_core.evaluations.programs import program_of
 from sandfarm_core.records import Evaluation
@@ -31,7 +31,7 @@ _BATCH_SAMPLES = 16
 def run_shard(attempt: Attempt) -> Outcome:
     shard, store = attempt.task, attempt.store
     evaluation = store.evaluations.get(shard.project, shard.evaluation_id or "")
-    verdicts: Counter[str] = Counter()
+    verdicts, known_faults = Counter[str](), 0
     with attempt.cache.scratch() as scratch:
         # At once: an S3 connection would not last through the judging.
         _write(scratch / "samples", read_span(attempt.objects, shard.input))
@@ -40,11 +40,13 @@ def run_shard(attempt: Attempt) -> Outcome:
             for judged, judgement in enumerate(_judgements(attempt, evaluation, scratch / "samples"), 1):
                 results.write(msgspec.json.encode(judgement) + b"\n")
                 verdicts[judgement.verdict] += 1
+                known_faults += judgement.is_known_fault
                 if time.monotonic() - reported_at > _PROGRESS_EVERY_S:
                     require(store.tasks.report_progress(shard, judged))
                     reported_at = time.monotonic()
         attempt.objects.upload(results_key(shard), scratch / "results")
-    return Outcome(None, verdicts=verdicts)
+    result = msgspec.json.encode(ShardResult(known_faults)).decode() if known_faults else None
+    return Outcome(result, verdicts=verdicts)
 
 
 def _judgements(attempt: Attempt, evaluation: Evaluation, samples: Path) -> Iterator[Judgement]:

@@ -9,9 +9,9 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from sandfarm_core.network.authority import as_pem
+from sandfarm_core.network.surroundings import loopback
 from sandfarm_core.settings import Settings, split_address
 from sandfarm_workers.host.machine import HostFolder
-from sandfarm_workers.network.surroundings import loopback
 
 
 def certificate_hash(settings: Settings, host: HostFolder) -> str:

@@ -53,7 +53,7 @@ def run(
     **options: Any,
 ) -> bytes:
     name = os.path.basename(str(argv[0]))
-    env = {key: value for key, value in os.environ.items() if not key.startswith(("SANDFARM_", "AWS_"))}
+    env = {key: value for key, value in os.environ.items() if not key.startswith(("SANDFARM_", "AWS_", "OTEL_"))}
     env |= {"PATH": search_path(), "LC_ALL": "C.UTF-8"}
     try:
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)

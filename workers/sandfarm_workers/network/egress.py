@@ -16,6 +16,7 @@ import structlog
 from redis import RedisError
 
 from sandfarm_core.errors import HostError, SandfarmError
+from sandfarm_core.network import surroundings
 from sandfarm_core.network.audit import Entry
 from sandfarm_core.network.policy import decode_policy
 from sandfarm_core.network.store import NetworkLog, Nudge, Nudges, Secrets
@@ -28,7 +29,6 @@ from sandfarm_workers.host import linux
 from sandfarm_workers.host.machine import HostFolder, Machine, Tenant
 from sandfarm_workers.machines.agent import AgentCaller
 from sandfarm_workers.machines.namespace import listen_at_edge, refuse_at_edge
-from sandfarm_workers.network import surroundings
 from sandfarm_workers.network.proxy.control import Collect, Enforce, Poll, Release
 from sandfarm_workers.network.proxy_keeper import ProxyKeeper, ProxyProcess
 
@@ -61,7 +61,6 @@ class _Link:
 
 class Egress:
     def __init__(self, settings: Settings, host: HostFolder, store: Store, agent: AgentCaller) -> None:
-        surroundings.check_settings(settings)
         self._settings = settings
         self._host = host
         self._store = store

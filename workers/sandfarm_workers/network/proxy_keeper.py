@@ -14,15 +14,16 @@ import msgspec
 import structlog
 
 from sandfarm_core.errors import HostError, SetupError
+from sandfarm_core.network import surroundings
 from sandfarm_core.network.authority import Authority, public_part
 from sandfarm_core.network.keyring import HOST_KEYS_KEPT_S, Authorities, HostKeys, report_host_keys
+from sandfarm_core.network.reach import Surroundings
 from sandfarm_core.sealing import Sealer
 from sandfarm_core.settings import Settings
 from sandfarm_core.store import Store
 from sandfarm_workers.host.machine import HostFolder
-from sandfarm_workers.network import surroundings
 from sandfarm_workers.network.proxy import control
-from sandfarm_workers.network.proxy.control import Reply, Request, SignWith, Start, Surroundings
+from sandfarm_workers.network.proxy.control import Reply, Request, SignWith, Start
 
 log = structlog.get_logger()
 

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 import structlog
 
+from sandfarm_core import tracing
 from sandfarm_core.sandboxes.store import Claim
 from sandfarm_core.store import Store
 from sandfarm_workers.host.leases import Leases
@@ -30,7 +31,10 @@ class Claimer:
             with self._leases.hold(operation_id) as is_first:
                 if is_first and (claim := self._store.operations.claim(operation_id, self._host_id, first_phase)):
                     try:
-                        with self._working_on(claim.sandbox.id):
+                        with (
+                            tracing.working_on(claim.operation, self._store.operations.get_many),
+                            self._working_on(claim.sandbox.id),
+                        ):
                             work(claim)
                     finally:  # not before, while someone waits
                         log.info("operation handled", kind=claim.operation.kind.value, sandbox_id=claim.sandbox.id)

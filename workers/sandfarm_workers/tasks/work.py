@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import structlog
 
+from sandfarm_core import tracing
 from sandfarm_core.errors import HostError, cause_of
 from sandfarm_core.records import Task
 from sandfarm_core.redis.database import OUTAGES
@@ -45,7 +46,11 @@ class BatchWork:
         """If this raises, the lease lapses and the scheduler queues the task again."""
         with self._leases.hold(task_id):
             if task := self._store.tasks.claim(task_id, self._host_id):
-                with self._alone_at(task), self._volumes.drafting(task) as draft:
+                with (
+                    tracing.working_on(task, self._store.tasks.get_many),
+                    self._alone_at(task),
+                    self._volumes.drafting(task) as draft,
+                ):
                     self._attempt(task, draft)
 
     def hand_back(self) -> None:

@@ -60,18 +60,27 @@ class Run:
 
     def as_evaluation(self) -> Evaluation:
         """For what shows the progress and the scores of any evaluation."""
+        verdicts = Counter[str](outcome.verdict for outcome in self.outcomes.values())
+        judged = len(self.outcomes) - verdicts["farm_error"]
         return Evaluation(
             id=self._id,
             state="running" if self._pending else "succeeded",
             template="",
             strict=None,
             samples=len(self._samples),
-            judged=len(self.outcomes),
-            verdicts=Counter(outcome.verdict for outcome in self.outcomes.values()),
+            judged=judged,
+            verdicts=verdicts,
             labels={},
             created_at=self._created_at,
             ended_at=None if self._pending else datetime.now(UTC),
             formats=[FORMAT],
+            outcome=None
+            if self._pending
+            else "ok"
+            if judged == len(self._samples)
+            else "partly_judged"
+            if judged
+            else "not_judged",
         )
 
     def _begin(self, sample: Sample, fingerprint: str, job: Job | None) -> str:

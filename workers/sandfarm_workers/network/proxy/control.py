@@ -10,32 +10,11 @@ from msgspec import Struct
 
 from sandfarm_core.network.audit import Entry
 from sandfarm_core.network.policy import Policy
+from sandfarm_core.network.reach import Surroundings
 from sandfarm_core.network.secrets import OpenSecret
 
 _LENGTH = struct.Struct("!I")
 _MAX_MESSAGE_BYTES = 64 << 20
-
-
-class Range(Struct, frozen=True):
-    network: str
-    port: int | None = None  # else all
-
-
-class UpstreamProxy(Struct, frozen=True):
-    host: str
-    port: int
-    authorization: str | None = None
-
-
-class Surroundings(Struct, frozen=True, kw_only=True, tag=True):
-    """What the proxy cannot find out for itself from its empty root."""
-
-    resolvers: list[tuple[str, int]] = []
-    hosts_file: dict[str, list[str]] = {}
-    opened: list[Range] = []
-    own_addresses: list[str] = []
-    services: list[tuple[str, int]] = []
-    upstream: UpstreamProxy | None = None
 
 
 class Start(Struct, frozen=True, tag=True):

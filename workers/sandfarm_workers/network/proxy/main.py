@@ -18,11 +18,12 @@ from pathlib import Path
 import dns.asyncbackend
 import dns.rdata
 
+from sandfarm_core.network.reach import Surroundings
 from sandfarm_workers.host import linux
 from sandfarm_workers.network.proxy import control
 from sandfarm_workers.network.proxy.certificates import Issuer
 from sandfarm_workers.network.proxy.connection import Commons
-from sandfarm_workers.network.proxy.control import Collect, Enforce, Release, Reply, SignWith, Surroundings
+from sandfarm_workers.network.proxy.control import Collect, Enforce, Release, Reply, SignWith
 from sandfarm_workers.network.proxy.edge import Edge
 from sandfarm_workers.network.proxy.outside import Outside
 from sandfarm_workers.network.proxy.rules import Rules

@@ -15,7 +15,7 @@ import dns.resolver
 import h11
 
 from sandfarm_core.network.addresses import is_public, unwrapped
-from sandfarm_workers.network.proxy.control import Surroundings, UpstreamProxy
+from sandfarm_core.network.reach import Surroundings, UpstreamProxy
 from sandfarm_workers.network.proxy.rules import Address, Refused, Target
 from sandfarm_workers.network.proxy.streams import SocketStream, Stream, TlsStream
 

@@ -8,8 +8,8 @@ from ipaddress import IPv4Address
 import h11
 
 from sandfarm_core.network.names import domain_name
+from sandfarm_core.network.reach import UpstreamProxy
 from sandfarm_core.network.secrets import OpenSecret
-from sandfarm_workers.network.proxy.control import UpstreamProxy
 from sandfarm_workers.network.proxy.rules import Refused, Target
 
 Headers = list[tuple[bytes, bytes]]

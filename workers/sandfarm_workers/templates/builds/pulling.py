@@ -15,17 +15,18 @@ from typing import Annotated, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
+from sandfarm_core.network.reach import Reach, endpoints_of
+from sandfarm_core.network.surroundings import extra_roots, read_surroundings
 from sandfarm_core.settings import Settings
 from sandfarm_core.templates.builds import Credentials
 from sandfarm_core.templates.images import ImageReference
 from sandfarm_core.templates.variables import ARCHITECTURE
 from sandfarm_workers.host.machine import HostFolder
 from sandfarm_workers.images.jailer import WORK, Cell
-from sandfarm_workers.network.surroundings import extra_roots, read_surroundings
 from sandfarm_workers.registries.refusals import Refusals
 from sandfarm_workers.templates.builds.image_config import ImageConfig, Setting
 from sandfarm_workers.templates.builds.image_proxy import ImageProxy, ProxyError, Skopeo, output_of
-from sandfarm_workers.templates.builds.registry_gate import PROXY, RegistryGate, endpoints_of
+from sandfarm_workers.templates.builds.registry_gate import PROXY, RegistryGate
 
 T = TypeVar("T")
 
@@ -134,12 +135,12 @@ def open_image(
     on_refusal: Callable[[float], None] = lambda _: None,
 ) -> Iterator[RemoteImage]:
     """`folder` is for the jail. `on_refusal` is as for `Refusals`. Raises PullFailed or Limited."""
-    surroundings, refusals = read_surroundings(settings, gateways), Refusals(on_refusal)
+    reach, refusals = Reach(settings, read_surroundings(settings, gateways)), Refusals(on_refusal)
     skopeo = partial(Skopeo, HostFolder(settings), check, refusals.read_log)
-    with RegistryGate(settings, surroundings) as gate, skopeo() as jail:
+    with RegistryGate(settings, reach) as gate, skopeo() as jail:
         try:
             if image.registry != "docker.io":  # which is an alias, and public
-                gate.admit(*endpoints_of(image.registry)[0])  # for a clear message; the gate enforces it anyway
+                reach.admit(*endpoints_of(image.registry)[0])  # for a clear message; the gate enforces it anyway
         except (OSError, ValueError) as error:
             raise PullFailed(f"its registry is out of reach: {error}") from None
         cell = partial(_cell, image, credentials, folder, gate, extra_roots(settings))

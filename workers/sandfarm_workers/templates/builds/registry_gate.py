@@ -13,32 +13,16 @@ from contextlib import ExitStack, suppress
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 
-from sandfarm_core.errors import SetupError
 from sandfarm_core.network.addresses import is_public, unwrapped
-from sandfarm_core.settings import Settings, variable
-from sandfarm_workers.network.proxy.control import Surroundings
-from sandfarm_workers.network.surroundings import loopback
-from sandfarm_workers.registries.mirrors import read_mirrors
-
-Endpoint = tuple[str, int]
+from sandfarm_core.network.reach import Endpoint, Reach, endpoints_of
+from sandfarm_core.network.surroundings import loopback
+from sandfarm_core.settings import Settings
 
 PROXY: Endpoint = ("127.255.0.1", 3128)
 _MAX_CONNECTIONS = 64
 _MAX_HEAD_BYTES = 64 << 10
 _CONNECT_S, _IDLE_S = 20, 120
 _TLS_HANDSHAKE = b"\x16"
-
-
-class Refused(OSError):
-    """A pull may not go there."""
-
-
-def endpoints_of(registry: str) -> list[Endpoint]:
-    """Raises ValueError for what is not HOST[:PORT]."""
-    parts = urlsplit(f"//{registry}")
-    if not parts.hostname or parts.netloc != registry:
-        raise ValueError("one has a scheme or a path, or no host")
-    return [(parts.hostname, port) for port in ([parts.port] if parts.port else [443, 80])]
 
 
 def has_private_address(registry: str) -> bool:
@@ -48,43 +32,20 @@ def has_private_address(registry: str) -> bool:
     return False
 
 
-def is_open_to_pulls(address: str, port: int, surroundings: Surroundings) -> bool:
-    ip = unwrapped(ip_address(address))
-    closed = [
-        *surroundings.own_addresses,
-        *(service for service, its_port in surroundings.services if its_port == port),
-    ]
-    return is_public(ip) and all(unwrapped(ip_address(other)) != ip for other in closed)
-
-
 class RegistryGate(ExitStack):
-    def __init__(self, settings: Settings, surroundings: Surroundings) -> None:
+    def __init__(self, settings: Settings, reach: Reach) -> None:
         super().__init__()
-        self._insecure = _listed(settings, "insecure_registries")
-        self._private = _listed(settings, "private_registries") + self._insecure
-        self._surroundings = surroundings
+        self.reach = reach
         self._bytes_left = settings.cache_budget_mib << 20
         self._slots = threading.Semaphore(_MAX_CONNECTIONS)
         self._closed = threading.Event()
         self.callback(self._closed.set)
         self.problem: str | None = None  # why the latest connection was refused or cut
-        on_loopback = {(address, port): (host, port) for host, port in self._private if (address := loopback(host))}
+        on_loopback = {(address, port): (host, port) for host, port in reach.private if (address := loopback(host))}
         self.listeners: dict[Endpoint, Endpoint | None] = {PROXY: None, **on_loopback}
 
     def is_insecure(self, registry: str) -> bool:
-        return endpoints_of(registry)[0] in self._insecure
-
-    def admit(self, host: str, port: int) -> list[str]:
-        """Return the addresses to connect to. They are used as they are, so a name cannot change after the check."""
-        try:
-            addresses = [str(entry[4][0]) for entry in socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)]
-        except socket.gaierror:
-            if not self._surroundings.upstream or (host, port) in self._private:
-                raise
-            return []  # On some networks only the operator's proxy can resolve outside names.
-        if (host, port) in self._private or all(is_open_to_pulls(item, port, self._surroundings) for item in addresses):
-            return addresses
-        raise Refused(f"{host}:{port} is not on the public internet, and not in SANDFARM_PRIVATE_REGISTRIES")
+        return endpoints_of(registry)[0] in self.reach.insecure
 
     def serve(self, listeners: Sequence[socket.socket]) -> None:
         """Takes sockets that listen on the addresses in `self.listeners`, and returns at once."""
@@ -106,7 +67,7 @@ class RegistryGate(ExitStack):
             client.settimeout(_IDLE_S)
             try:
                 if target and client.recv(1, socket.MSG_PEEK) not in (_TLS_HANDSHAKE, b""):
-                    self._check_plain_http(*target)
+                    self.reach.admit_plain_http(*target)
                 server = stack.enter_context(self._connect(*target) if target else self._answer_as_proxy(client))
             except (OSError, ValueError) as error:
                 self.problem = str(error)
@@ -122,7 +83,7 @@ class RegistryGate(ExitStack):
         url = urlsplit(f"//{target}" if method == "CONNECT" else target)
         endpoint = url.hostname or "", url.port or 80
         if method != "CONNECT":
-            self._check_plain_http(*endpoint)
+            self.reach.admit_plain_http(*endpoint)
         server = self._connect(*endpoint)
         if method == "CONNECT":
             client.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
@@ -131,15 +92,11 @@ class RegistryGate(ExitStack):
             server.sendall(head[:-2] + b"Connection: close\r\n\r\n")
         return server
 
-    def _check_plain_http(self, host: str, port: int) -> None:
-        if (host, port) not in self._insecure:
-            raise Refused(f"{host[:200]}:{port} is not in SANDFARM_INSECURE_REGISTRIES, so it must use HTTPS")
-
     def _connect(self, host: str, port: int) -> socket.socket:
-        upstream = None if (host, port) in self._private else self._surroundings.upstream
+        upstream = self.reach.proxy_for(host, port)
         cause: object = None
-        addresses = self.admit(host, port)
-        for address in [host] if upstream else addresses:  # Such a proxy has rules of its own, by name.
+        addresses = self.reach.admit(host, port)
+        for address in [host] if upstream else addresses:
             with ExitStack() as unless_connected:
                 try:
                     first_hop = (upstream.host, upstream.port) if upstream else (address, port)
@@ -164,18 +121,6 @@ class RegistryGate(ExitStack):
                 if not data or self._bytes_left < 0:
                     return
                 (server if source is client else client).sendall(data)
-
-
-def check_registry_settings(settings: Settings) -> None:
-    """A bad one should stop the worker, not its first pull."""
-    _listed(settings, "insecure_registries"), _listed(settings, "private_registries"), read_mirrors(settings)
-
-
-def _listed(settings: Settings, name: str) -> list[Endpoint]:
-    try:
-        return [endpoint for registry in getattr(settings, name) for endpoint in endpoints_of(registry)]
-    except ValueError as error:
-        raise SetupError(f"{variable(name)} must list HOST:PORT: {error}") from None
 
 
 def _readable(sockets: list[socket.socket], timeout_s: float) -> list[socket.socket]:

@@ -1,16 +1,16 @@
 """An evaluation as one HTML page that loads nothing and runs nothing."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from datetime import UTC
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 
-from sandfarm import Evaluation, SampleResult
 from sandfarm.evaluations.datasets import id_text
-from sandfarm.evaluations.scores import PassAtK, Summary, code_of, tally
-from sandfarm_cli.evaluations import charts
-from sandfarm_cli.evaluations.charts import escape
-from sandfarm_cli.evaluations.summary import MAX_CAUSES, limits_of_scores
+from sandfarm.evaluations.models import Evaluation, SampleResult
+from sandfarm.evaluations.report import charts
+from sandfarm.evaluations.report.charts import escape
+from sandfarm.evaluations.scores import MAX_CAUSES, PassAtK, Scoring, Summary, code_of, limits_of_scores
 
 MAX_FAILURES, MAX_TASKS, MAX_TEXT = 500, 2000, 4000
 _OPEN_FAILURES = 3
@@ -75,7 +75,7 @@ def _warning(evaluation: Evaluation, summary: Summary) -> str:
         text += f" Strict judging is not possible for the problems of {summary.refused:,} of them."
     for cause in summary.farm_errors[:MAX_CAUSES]:
         text += _note(f"{cause.samples:,} of them, first in task {escape(cause.first_task_id[:100])}:")
-        text += f"<pre>{escape(cause.text[-MAX_TEXT:])}</pre>"
+        text += _preformatted(cause.text[-MAX_TEXT:])
     if (more := len(summary.farm_errors) - MAX_CAUSES) > 0:
         text += _note(f"The results file holds {more:,} rarer causes.")
     return f'<div class="warning">{text}</div>'
@@ -141,7 +141,7 @@ def _cpu_time(results: Sequence[SampleResult]) -> str:
 
 
 def _tasks(results: Sequence[SampleResult]) -> str:
-    tasks = list(tally(results).items())
+    tasks = list(Scoring(results).tasks.items())
     meanings = {"passed": "all passed", "mixed": "some passed", "failed": "none passed", "farm_error": "not judged"}
     legend = "".join(_key(tone, meaning) for tone, meaning in meanings.items())
     if len(tasks) > MAX_TASKS:
@@ -150,21 +150,32 @@ def _tasks(results: Sequence[SampleResult]) -> str:
 
 
 def _failures(results: Sequence[SampleResult]) -> str:
-    seen: Counter[str] = Counter()
-    ranked = []
+    seen: Counter[tuple[str, str]] = Counter()
+    by_verdict: defaultdict[str, list[tuple[int, int]]] = defaultdict(list)
     for index, result in enumerate(results):
         if not result.passed:
-            task_id = id_text(result.task_id)
-            ranked.append((seen[task_id], index))
-            seen[task_id] += 1
-    if not ranked:
+            seen[kind := (result.verdict, id_text(result.task_id))] += 1
+            by_verdict[result.verdict].append((seen[kind], index))
+    if not by_verdict:
         return _section("Failures", _note("Every sample passed."))
-    # Where not all fit, each task's first failure comes before any task's second.
-    chosen = sorted(index for _, index in sorted(ranked)[:MAX_FAILURES])
+    # Where not all fit, the verdicts take turns, and each task's first failure comes before any task's second.
+    turns = zip_longest(*(sorted(failures)[:MAX_FAILURES] for failures in by_verdict.values()))
+    chosen = sorted(index for _, index in islice(filter(None, chain.from_iterable(turns)), MAX_FAILURES))
     parts = [_failure(index, results[index], place < _OPEN_FAILURES) for place, index in enumerate(chosen)]
-    if len(chosen) < len(ranked):
-        parts.append(_note(f"Showing {len(chosen):,} of {len(ranked):,}. The results file holds them all."))
-    return _section(f"Samples that did not pass ({len(ranked):,})", *parts)
+    if len(chosen) < seen.total():
+        parts.append(_note(f"Showing {len(chosen):,} of {seen.total():,}. The results file holds them all."))
+    counts = {verdict: len(failures) for verdict, failures in by_verdict.items()}
+    return _section(f"Samples that did not pass ({seen.total():,})", _filter(counts), *parts)
+
+
+def _filter(counts: dict[str, int]) -> str:
+    """The style sheet hides the verdicts that are not ticked, so it needs no script."""
+    boxes = (
+        f'<label><input type="checkbox" class="{escape(verdict)}" checked>'
+        f"{_key(verdict, f'{_spaced(verdict)} ({count:,})')}</label>"
+        for verdict, count in counts.items()
+    )
+    return f"<fieldset><legend>Show</legend>{''.join(boxes)}</fieldset>"
 
 
 def _failure(index: int, result: SampleResult, is_open: bool) -> str:
@@ -175,7 +186,7 @@ def _failure(index: int, result: SampleResult, is_open: bool) -> str:
     if not result.counted:
         facts += " · not counted"
     heading = f"<b>{escape(id_text(result.task_id)[:100])}</b>{_key(result.verdict)}"
-    heading += f'<span class="note">{facts} · {escape(result.result[:200])}</span>'
+    heading += f'<span class="note">{facts}</span><span class="reason">{escape(result.result[:MAX_TEXT])}</span>'
     code = code_of(result)
     if len(code) > MAX_TEXT:
         code = f"{code[:MAX_TEXT]}\n[{len(code) - MAX_TEXT:,} more characters]"
@@ -183,16 +194,25 @@ def _failure(index: int, result: SampleResult, is_open: bool) -> str:
     if len(output) > MAX_TEXT:
         output = f"[{len(output) - MAX_TEXT:,} earlier characters]\n{output[-MAX_TEXT:]}"
     body = _listing("Code", code) + _listing("Output", output)
-    return f"<details{' open' if is_open else ''}><summary>{heading}</summary>{body}</details>\n"
+    attributes = f'class="{escape(result.verdict)}"{" open" * is_open}'
+    return f"<details {attributes}><summary>{heading}</summary>{body}</details>\n"
 
 
 def _listing(title: str, text: str) -> str:
     text = text.replace("\r\n", "\n")
-    return f"<h3>{title}</h3>" + (f"<pre>{escape(text)}</pre>" if text else _note("None."))
+    return f"<h3>{title}</h3>" + (_preformatted(text) if text else _note("None."))
+
+
+def _preformatted(text: str) -> str:
+    return f'<pre tabindex="0">{escape(text)}</pre>'  # so that a keyboard can scroll it
 
 
 def _key(tone: str, label: str | None = None) -> str:
-    return f'<span class="key"><span class="dot {escape(tone)}"></span>{escape(label or tone.replace("_", " "))}</span>'
+    return f'<span class="key"><span class="dot {escape(tone)}"></span>{escape(label or _spaced(tone))}</span>'
+
+
+def _spaced(name: str) -> str:
+    return name.replace("_", " ")
 
 
 def _note(markup: str) -> str:

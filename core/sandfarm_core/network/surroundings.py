@@ -1,35 +1,39 @@
-"""Reads what the proxy must know about its host: the operator's settings, resolvers, and the farm's addresses."""
+"""Reads this host's place in the network: the operator's settings, resolvers, and the farm's addresses."""
 
 import base64
 import json
 import re
 import socket
 import ssl
+import subprocess
 from collections.abc import Iterable
 from contextlib import suppress
 from ipaddress import ip_address, ip_network
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from sandfarm_core.errors import SetupError
+from sandfarm_core.errors import RequestError, SetupError
+from sandfarm_core.network.reach import Range, Reach, Surroundings, UpstreamProxy
 from sandfarm_core.redis.connections import redis_addresses
 from sandfarm_core.settings import Settings, split_address
-from sandfarm_workers.host.programs import run
-from sandfarm_workers.network.proxy.control import Range, Surroundings, UpstreamProxy
 
+_SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----", re.DOTALL)
 _last_resolved: dict[str, set[str]] = {}  # A failed look-up must not open a service.
 
 
 def check_settings(settings: Settings) -> None:
-    """A bad one should stop the worker, not its first sandbox with a policy."""
-    _opened(settings), _resolvers(settings), _upstream(settings), extra_roots(settings)
+    """A bad one should stop a role from starting, and not fail its first use."""
+    _opened(settings), _resolvers(settings), _upstream(settings), extra_roots(settings), Reach(settings, Surroundings())
 
 
 def read_surroundings(settings: Settings, gateways: Iterable[str] = ()) -> Surroundings:
     """`gateways` are the fleet's, as HOST:PORT."""
-    links = json.loads(run("ip", "-json", "address"))
+    try:
+        links = json.loads(subprocess.check_output(["ip", "-json", "address"], env={"PATH": _SYSTEM_PATH}, timeout=60))
+    except FileNotFoundError:
+        raise RequestError("unsupported", "this needs `ip`, from iproute2, on the farm's machines") from None
     return Surroundings(
         resolvers=_resolvers(settings),
         hosts_file={} if settings.egress_resolvers else _hosts_file(),

@@ -1,0 +1,1 @@
+"""Webhooks: their routes, and the delivery of their events."""

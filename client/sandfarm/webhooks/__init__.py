@@ -1,0 +1,1 @@
+"""Webhooks, to which the farm sends a project's events."""

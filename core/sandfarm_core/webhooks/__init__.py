@@ -1,0 +1,1 @@
+"""A project's webhooks, and the events that wait for them."""
