@@ -1,6 +1,6 @@
 // A login shell on a sandbox's terminal, over the command websocket. It reattaches when the connection breaks.
 
-import { address, call } from "./api.js";
+import { address, call } from "../../parts/api.js";
 
 const LOGIN_SHELL = ["/bin/sh", "-c", 'exec "${SHELL:-/bin/sh}" -l'];
 const HEADER_BYTES = 9; // a channel, and an offset in its stream
@@ -16,12 +16,11 @@ export class Shell {
   #size;
   #isAttached = false;
   #isOver = false;
-  #decoder = new TextDecoder();
   #outputOffset = 0;
   #inputOffset = 0;
   #untaken = []; // input that the shell has yet to take
 
-  /** `listener` has `output(text)`, `status(text)` and `end(text)`. */
+  /** `listener` has `output(data, done)`, `status(text)` and `end(text)`. */
   constructor(listener) {
     this.#listener = listener;
   }
@@ -38,8 +37,7 @@ export class Shell {
     }
   }
 
-  type(text) {
-    const bytes = new TextEncoder().encode(text);
+  type(bytes) {
     if (this.#inputOffset + bytes.length - (this.#untaken[0]?.offset ?? this.#inputOffset) > MAX_UNTAKEN_BYTES) {
       return this.#listener.status("input dropped: over 1 MiB would be waiting");
     }
@@ -105,9 +103,11 @@ export class Shell {
   #show(frame) {
     if (this.#isOver) return;
     const [offset, data] = [Number(new DataView(frame).getBigUint64(1)), new Uint8Array(frame, HEADER_BYTES)];
-    this.#listener.output(this.#decoder.decode(data.subarray(Math.max(0, this.#outputOffset - offset)), { stream: true }));
-    this.#outputOffset = Math.max(this.#outputOffset, offset + data.length);
-    this.#tell({ type: "ack", stdout: this.#outputOffset, stderr: 0 });
+    const fresh = data.subarray(Math.max(0, this.#outputOffset - offset));
+    const [socket, stdout] = [this.#socket, Math.max(this.#outputOffset, offset + data.length)];
+    this.#outputOffset = stdout;
+    // Only once it is drawn, so that a flood waits in the sandbox and not in this tab.
+    this.#listener.output(fresh, () => socket === this.#socket && this.#tell({ type: "ack", stdout, stderr: 0 }));
   }
 
   #hear(message) {

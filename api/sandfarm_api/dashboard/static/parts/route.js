@@ -1,0 +1,24 @@
+// A view's address is `#SECTION/ID/TAB?FILTERS`, so reloading and going back keep all of them.
+
+import { queryText } from "./api.js";
+
+export function currentRoute() {
+  const [, place, search] = location.hash.match(/^#?([^?]*)\??(.*)$/s);
+  const query = Object.fromEntries(new URLSearchParams(search));
+  try {
+    const [section, id, tab, ...rest] = place.split("/").map(decodeURIComponent);
+    const isPossible = !rest.length && id !== "." && id !== "..";
+    return { place, section: isPossible ? section || "overview" : null, id, tab, query };
+  } catch {
+    return { place, section: null, query };
+  }
+}
+
+export function withQuery(changes) {
+  const { place, query } = currentRoute();
+  return `#${place}${queryText({ ...query, cursor: null, ...changes })}`;
+}
+
+export function go(fragment) {
+  location.hash = fragment;
+}
