@@ -13,6 +13,7 @@ from bench import (
     accepting,
     commands,
     create,
+    dashboard,
     egress,
     evaluation,
     faults,
@@ -64,6 +65,7 @@ OTHERS: dict[str, Benchmark] = {
     "jobs": jobs.run,
     "egress": egress.run,
     "polling": polling.run,
+    "dashboard": dashboard.run,
     "placement": placement.run,
     "faults": faults.run,
 }

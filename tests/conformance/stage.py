@@ -33,6 +33,7 @@ _JOB = {"command": "echo out | tee kept", "collect": ["kept"]}
 _EVALUATION = {"problems": [json.loads(PROBLEM)], "samples": [json.loads(SAMPLE)]}
 _SECRET = {"value": "a-value", "host": "api.example.com"}
 _LOGIN = {"registry": "registry.example.com/team", "username": "ci", "password": "a-password"}
+_WEBHOOK = {"url": "https://hooks.example.com/", "events": ["job"]}
 _IMAGE = "registry.example.com/team/task:1"
 _BODIES = {
     "extend_sandbox": {"lifetime": 3600},
@@ -53,6 +54,7 @@ _BODIES = {
     "put_problem_set": PROBLEM,
     "create_evaluation": _EVALUATION,
     "create_key": {"project": "guests"},
+    "create_webhook": _WEBHOOK,
     "run_code": {"code": "print(1)", "language": "python"},
 }
 _QUERIES = {
@@ -112,6 +114,8 @@ class Stage:
             self.http.delete(f"/v1/snapshots/{snapshot['id']}")
         for volume in self.call("GET", "/volumes")["data"]:
             self.http.delete(f"/v1/volumes/{volume['id']}")
+        for webhook in self.call("GET", "/webhooks")["data"]:
+            self.call("DELETE", f"/webhooks/{webhook['id']}")
         for name in ("sandbox_id", "session_id", "snapshot_id"):
             vars(self).pop(name, None)
 
@@ -185,6 +189,10 @@ class Stage:
     @cached_property
     def build_id(self):
         return self.call("POST", "/builds", {"name": "staged"})["id"]
+
+    @property
+    def webhook_id(self):
+        return (self.call("GET", "/webhooks")["data"] or [self.call("POST", "/webhooks", _WEBHOOK)])[0]["id"]
 
     @property
     def key_id(self):

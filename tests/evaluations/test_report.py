@@ -87,3 +87,12 @@ def test_samples_that_were_not_judged_are_announced_and_give_no_score():
 
     assert "1 of 1 samples were not judged" in page.text
     assert "pass@1" not in page.text
+
+
+def test_a_rare_verdict_is_not_crowded_out_and_a_reason_is_whole():
+    reason = "failed: " + "expected " * 100 + "the end"
+    results = [result(task, "failed") for task in range(2 * MAX_FAILURES)]
+
+    page = Page([*results, result(0, "timeout", "spin()", message=reason)])
+
+    assert all(text in page.text for text in ["spin()", reason, "timeout (1)", "failed (1,000)"])

@@ -101,3 +101,29 @@ def test_every_alert_has_a_runbook_entry_and_reads_real_metrics(watched):
     assert set(re.findall(r"sandfarm_\w+", rules)) <= set(
         re.findall(r"^(?:# TYPE )?(sandfarm_\w+)", exposed, re.MULTILINE)
     )
+
+
+def test_outcomes_are_counted_apart_from_states(watched):
+    before = values(watched)
+    watched.client.jobs.wait(watched.client.jobs.submit("exit 3").id)
+    after = values(watched)
+
+    changed = {
+        series for series in after if series.startswith(("outcomes", "tasks_ended")) and after[series] != before[series]
+    }
+    assert changed == {'outcomes_total{kind="job",outcome="error"}', 'tasks_ended_total{kind="job",state="succeeded"}'}
+
+
+def test_each_query_of_the_grafana_dashboard_is_valid_and_reads_real_series(watched, tmp_path):
+    panels, exposed = json.loads((ROOT / "deploy/grafana/sandfarm.json").read_text())["panels"], values(watched)
+    queries = [target["expr"].replace("$__rate_interval", "1m") for panel in panels for target in panel["targets"]]
+    rules = [{"record": f"query:{number}", "expr": query} for number, query in enumerate(queries)]
+    (tmp_path / "rules").write_text(json.dumps({"groups": [{"name": "grafana", "rules": rules}]}))
+
+    promtool("check", "rules", tmp_path / "rules")
+
+    for query in queries:
+        grouped = [f"{label}=" for label in re.findall(r"by \((\w+)\)", query)]
+        for name, matchers in re.findall(r"sandfarm_(\w+)(?:{(.+?)})?", query):
+            series = [each for each in exposed if each.partition("{")[0] == name]
+            assert any(all(part in each for part in (*matchers.split(","), *grouped)) for each in series), query

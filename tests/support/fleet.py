@@ -22,7 +22,7 @@ from tests.support.services import S3_CREDENTIALS, RedisServer, accepts_connecti
 class Fleet(ExitStack):
     def __init__(self, folder, **settings):
         super().__init__()
-        self.folder = folder
+        self.folder, self.variables = folder, {}
         self.signing_key, public_key = generate_key_pair()
         self.key, self.api_port = generate_api_key(), lasting_port()
         self.url = f"http://127.0.0.1:{self.api_port}"
@@ -82,7 +82,7 @@ class Fleet(ExitStack):
 
     def _environment(self, **settings):
         variables = {variable(name): value for name, value in (self._settings | settings).items()}
-        return clean_environment(**variables, **S3_CREDENTIALS)
+        return clean_environment(**variables, **self.variables, **S3_CREDENTIALS)
 
     def _serve(self, name, *arguments, **settings):
         argv = [*SANDFARM, "serve", *arguments]

@@ -16,7 +16,7 @@ SANDFARM = [sys.executable, "-P", "-m", "sandfarm_cli"]
 
 def clean_environment(**variables):
     """The caller's environment without anything that could point a test at a real farm or cloud."""
-    prefixes = ("SANDFARM_", "AWS_", "E2B_")
+    prefixes = ("SANDFARM_", "AWS_", "E2B_", "OTEL_")
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(prefixes)}
     return inherited | {"AWS_EC2_METADATA_DISABLED": "true"} | {name: str(value) for name, value in variables.items()}
 

@@ -11,6 +11,7 @@ from sandfarm_core.redis import bookkeeping
 from sandfarm_core.templates.builds import AwaitingJob, Credentials, Tag
 from sandfarm_core.templates.store import Cached
 from sandfarm_core.tenants.projects import Project
+from sandfarm_core.webhooks.store import Webhook
 
 # By a pattern for the keys that Lua writes them to. Those of logged records are also their kinds in a stream.
 CLASSES = {
@@ -28,6 +29,7 @@ CLASSES = {
     "build-cache": (Cached,),
     "build-credentials:.+": (Credentials,),
     "projects": (Project,),
+    "project:.+:webhooks": (Webhook,),
     "api-keys": (ApiKey,),
 }
 

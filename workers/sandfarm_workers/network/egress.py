@@ -16,7 +16,6 @@ import structlog
 from redis import RedisError
 
 from sandfarm_core.errors import HostError, SandfarmError
-from sandfarm_core.network import surroundings
 from sandfarm_core.network.audit import Entry
 from sandfarm_core.network.policy import decode_policy
 from sandfarm_core.network.store import NetworkLog, Nudge, Nudges, Secrets
