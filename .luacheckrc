@@ -1,7 +1,7 @@
 -- Redis runs Lua 5.1 with only these globals. `redis/linker.py` resolves `require`, and checks exports.
 std = {
   read_globals = {
-    'error', 'ipairs', 'next', 'pairs', 'require', 'tonumber', 'unpack', 'ARGV',
+    'error', 'ipairs', 'next', 'pairs', 'require', 'tonumber', 'ARGV',
     cjson = {fields = {'decode', 'encode', 'null'}},
     redis = {fields = {'call', 'pcall'}},
     math = stds.lua51.read_globals.math,

@@ -21,6 +21,11 @@ x-objects: &objects
   SANDFARM_SECRETS_KEY: ${SANDFARM_SECRETS_KEY:?run deploy/make-secrets}
   SANDFARM_PUBLIC_KEY: ${SANDFARM_PUBLIC_KEY:?run deploy/make-secrets}
 
+x-outside: &outside
+  SANDFARM_PRIVATE_REGISTRIES: ${SANDFARM_PRIVATE_REGISTRIES:-}
+  SANDFARM_INSECURE_REGISTRIES: ${SANDFARM_INSECURE_REGISTRIES:-}
+  OTEL_EXPORTER_OTLP_ENDPOINT: ${OTEL_EXPORTER_OTLP_ENDPOINT:-}
+
 x-health: &health
   interval: 10s
   timeout: 10s
@@ -31,7 +36,7 @@ services:
     <<: *role
     command: [sandfarm, serve, api]
     environment:
-      <<: [*redis, *objects]
+      <<: [*redis, *objects, *outside]
       SANDFARM_API_LISTEN: 0.0.0.0:8700
       SANDFARM_SIGNING_KEY: ${SANDFARM_SIGNING_KEY:?run deploy/make-secrets}
       SANDFARM_OPERATOR_KEY: ${SANDFARM_OPERATOR_KEY:?run deploy/make-secrets}
@@ -56,7 +61,7 @@ services:
     # Each replica offers its gateway at its own address.
     command: [sh, -c, 'SANDFARM_GATEWAY_LISTEN="$$(hostname):8701" exec sandfarm serve worker']
     environment:
-      <<: [*redis, *objects]
+      <<: [*redis, *objects, *outside]
       SANDFARM_BACKEND: ${SANDFARM_BACKEND:-container}
       SANDFARM_STATE_DIR: /var/lib/sandfarm
       SANDFARM_HOST_CPUS: ${SANDFARM_HOST_CPUS:-}

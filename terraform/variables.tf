@@ -62,12 +62,12 @@ variable "source_archive" {
 }
 
 variable "settings" {
-  description = "Further SANDFARM_* variables for every role. They are not kept secret."
+  description = "Further SANDFARM_* and OTEL_* variables for every role. They are not kept secret."
   type        = map(string)
   default     = {}
   validation {
-    condition     = alltrue([for name, value in var.settings : can(regex("^SANDFARM_[A-Z0-9_]+=[^\\s'\"\\\\]*$", "${name}=${value}"))])
-    error_message = "Names begin with SANDFARM_, and values have no space, quote or backslash."
+    condition     = alltrue([for name, value in var.settings : can(regex("^(SANDFARM|OTEL)_[A-Z0-9_]+=[^\\s'\"\\\\]*$", "${name}=${value}"))])
+    error_message = "Names begin with SANDFARM_ or OTEL_, and values have no space, quote or backslash."
   }
 }
 

@@ -9,11 +9,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from sandfarm_core.errors import SetupError
+import structlog
+
 from sandfarm_core.records import Operation, Task
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span, Tracer
+
+log = structlog.get_logger()
 
 Attributes = Mapping[str, str | int]
 
@@ -21,25 +24,22 @@ _NS_PER_MS = 1_000_000
 _tracer: "Tracer | None" = None
 
 
-def is_wanted() -> bool:
-    """Raises SetupError for a protocol that is not spoken."""
-
+def _is_wanted() -> bool:
     def variable(name: str) -> str | None:
         return os.environ.get(f"OTEL_EXPORTER_OTLP_TRACES_{name}") or os.environ.get(f"OTEL_EXPORTER_OTLP_{name}")
 
     exporters = os.environ.get("OTEL_TRACES_EXPORTER") or ("otlp" if variable("ENDPOINT") else "none")
     if "otlp" not in exporters or os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true":
         return False
-    if variable("PROTOCOL") not in (None, "", "http/protobuf"):
-        raise SetupError(
-            "traces are sent only as http/protobuf; set OTEL_EXPORTER_OTLP_PROTOCOL to that, and use port 4318"
-        )
+    if variable("PROTOCOL") not in (None, "", "http/protobuf"):  # It may be meant for other programs on this machine.
+        log.error("no traces are sent, since OTEL_EXPORTER_OTLP_PROTOCOL is not http/protobuf")
+        return False
     return True
 
 
 def configure_tracing(role: str) -> bool:
     global _tracer
-    if is_wanted():
+    if _is_wanted():
         from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
         from opentelemetry.sdk.resources import OTELResourceDetector, Resource
         from opentelemetry.sdk.trace import TracerProvider

@@ -53,7 +53,7 @@ def test_an_address_that_leads_nowhere_says_so(visitor, key, mine):
         visitor.open(f"{section.lower()}/gone{section[:3].lower()}")
         visitor.sees("Not found", f"'gone{section[:3].lower()}'")
     visitor.audit()
-    for place in ("nothing", "constructor", "jobs/..", "%E0", "volumes/a/b", "jobs/a/b/c", "overview/a"):
+    for place in ("nothing", "constructor", "jobs/..", "sandboxes/a%2Fprocesses", "%E0", "volumes/a/b", "jobs/a/b/c", "overview/a"):
         visitor.open(place)
         visitor.sees(f"There is no page called {place}.")
     visitor.open(f"sandboxes/{mine.id}/nothing")
@@ -92,7 +92,8 @@ def test_a_live_row_keeps_its_place_its_focus_and_a_click(visitor, key, client):
     client.jobs.submit_many([{"command": "true", "deadline": 0.001}] * 3)
     client.jobs.cancel(job.id)
 
-    visitor.sees("canceled", "New rows wait")
+    expect(visitor.row(job.id).locator(".badge")).to_have_text("canceled")
+    visitor.sees("Paused while you are in the table")
     expect(link).to_be_focused()
     page.mouse.up() if visitor.way == "desktop" else page.keyboard.press("Enter")
     expect(visitor.heading).to_contain_text(job.id)
@@ -146,6 +147,8 @@ def test_a_read_only_key_sees_every_record_and_is_offered_nothing_that_it_may_no
     }
 
     for place, text in views.items():
+        visitor.open("nowhere")
+        visitor.sees("Not found")
         visitor.open(place)
         visitor.sees(text)
         visitor.audit()

@@ -1,5 +1,6 @@
 """Hosts, operations, projects and webhooks."""
 
+import msgspec
 import pytest
 from playwright.sync_api import expect
 
@@ -101,3 +102,17 @@ def test_a_webhook_is_made_shows_its_failures_and_is_deleted(visitor, key, clien
     visitor.push("Delete…")
     visitor.confirm("Delete")
     visitor.sees("No webhooks yet")
+
+
+@pytest.mark.parametrize("way", ["desktop"])
+def test_a_silent_host_can_be_given_up(small_farm, visitor):
+    real = small_farm.store.hosts.get("small")
+    silent = msgspec.structs.replace(real, id="lost", seen_at=real.seen_at - 16_000)
+    visitor.sign_in(small_farm.key, "hosts")
+    small_farm.redis.client.hset("sf:hosts", silent.id, msgspec.json.encode(silent))
+
+    visitor.push("Give up…", visitor.row("silent"))
+    visitor.confirm("Give up")
+
+    expect(visitor.row("lost")).to_have_count(0)
+    assert small_farm.store.hosts.get("lost") is None

@@ -96,6 +96,10 @@ def test_the_life_of_a_sandbox_and_of_its_snapshot(visitor, key, client):
     assert sandbox.refresh().state == "suspended"
     visitor.push("Wake")
     visitor.audit(visitor.row("state"))
+    visitor.push("Extend…")
+    visitor.confirm("Set", Minutes="10")
+    expect(visitor.dialog).to_have_count(0)
+    assert (sandbox.refresh().lifetime, sandbox.info.on_expiry) == (600, "suspend")
     visitor.push("Fork")
     expect(visitor.heading).not_to_contain_text(sandbox.id)
 
@@ -108,6 +112,22 @@ def test_the_life_of_a_sandbox_and_of_its_snapshot(visitor, key, client):
     visitor.push("Delete…")
     visitor.confirm("Delete the snapshot")
     visitor.sees("No snapshots yet")
+
+
+@pytest.mark.parametrize("way", ["desktop"])
+def test_a_sandbox_that_is_paused_is_not_woken_by_what_was_open(visitor, key, client, mine):
+    open_terminal(visitor, key, mine)
+
+    for tab in ("Files", "Processes", "Ports", "Usage"):
+        visitor.push("Pause")
+        expect(visitor.heading).to_contain_text("paused")
+        visitor.follow(tab)
+        visitor.audit()
+        visitor.push("Wake")
+        expect(visitor.heading).to_contain_text("running")
+
+    kinds = [operation.kind for operation in client.operations.list(sandbox_id=mine.id)]
+    assert kinds == [*["sandbox.wake", "sandbox.pause"] * 4, "sandbox.create"]
 
 
 def test_a_volume_is_made_shows_who_mounts_it_and_is_deleted(visitor, key, client):

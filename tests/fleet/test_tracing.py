@@ -9,7 +9,7 @@ import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from tests.support.fleet import Fleet
-from tests.support.processes import SANDFARM, clean_environment, eventually
+from tests.support.processes import clean_environment, eventually
 
 TRACE, CALLER = "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331"
 
@@ -124,9 +124,10 @@ def test_it_is_off_and_not_even_loaded_unless_it_is_asked_for(variables):
     )
 
 
-def test_a_protocol_that_is_not_spoken_stops_a_role_with_the_cause(traced):
-    done = subprocess.run(
-        [*SANDFARM, "serve", "api"], env=traced.api.env | {"OTEL_EXPORTER_OTLP_PROTOCOL": "grpc"}, capture_output=True
-    )
+def test_a_protocol_that_is_not_spoken_is_reported_and_stops_nothing():
+    variables = {"OTEL_EXPORTER_OTLP_ENDPOINT": "http://127.0.0.1:1", "OTEL_EXPORTER_OTLP_PROTOCOL": "grpc"}
+    program = "import sandfarm_core.tracing as t; print(t.configure_tracing('api'))"
 
-    assert (done.returncode, b"only as http/protobuf" in done.stderr) == (1, True)
+    printed = subprocess.check_output([sys.executable, "-c", program], env=clean_environment(**variables))
+
+    assert printed.endswith(b"is not http/protobuf\nFalse\n")

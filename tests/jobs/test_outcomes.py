@@ -77,3 +77,11 @@ def test_a_search_finds_part_of_an_id_a_template_or_a_label(client, http):
 
     assert [found(text) for text in ("BLÜ", "team=bl", one[5:], "run=7")] == [[one], [one], [one], [other]]
     assert [found(text) for text in ("bas", "", "nothing")] == [[other, one], [other, one], []]
+
+
+def test_a_job_whose_image_could_not_be_imported_tries_that_again(client):
+    first = client.jobs.wait(client.jobs.submit("true", image="127.0.0.1:1/absent").id)
+
+    again = client.jobs.wait(client.jobs.rerun(first.id).id)
+
+    assert [(job.outcome, job.error["code"]) for job in (first, again)] == [("no_result", "build_failed")] * 2

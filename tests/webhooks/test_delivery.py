@@ -3,12 +3,13 @@ import ssl
 import subprocess
 import threading
 import time
+from contextlib import suppress
 
 import pytest
 import standardwebhooks
 
 from sandfarm import Client
-from sandfarm_core.sealing import generate_secrets_key
+from sandfarm_core.sealing import Sealer, generate_secrets_key
 from tests.support.processes import eventually
 from tests.webhooks.conftest import Receiver
 
@@ -23,7 +24,7 @@ def end_jobs(client, count):
 
 
 def settled(client, webhook, delivered):
-    return eventually(lambda: (now := client.webhooks.get(webhook.id)).delivered == delivered and now, within_s=200)
+    return eventually(lambda: (now := client.webhooks.get(webhook.id)).delivered == delivered and now, within_s=100)
 
 
 def test_events_arrive_with_a_signature_that_the_standards_library_verifies(client, http, receiver):
@@ -61,7 +62,7 @@ def test_a_receiver_that_is_down_misses_nothing_even_if_the_api_restarts(project
 
     receiver.up()
 
-    assert failing.last_error == "the connection failed: Connection refused"
+    assert failing.last_error.endswith("Connection refused")
     assert settled(client, webhook, len(ids)).dropped == 0
     assert sorted(event["data"]["id"] for event in events_of(receiver)) == sorted(ids)
 
@@ -101,17 +102,56 @@ def test_an_event_that_is_refused_holds_up_no_other_and_keeps_its_id(client, rec
 
 def test_events_that_are_too_old_or_too_many_are_counted_as_dropped(project_farm, client, receiver):
     webhook, redis = client.webhooks.create(receiver.url, events=["job.queued"]), project_farm.redis.client
-    outbox = f"sf:webhook:{webhook.id}:outbox"
-    redis.zadd(outbox, {f"{number} 1 job.queued task {{}}": 10**15 for number in range(100_000)})
+    outbox, status = (f"sf:webhook:{webhook.id}:{name}" for name in ("outbox", "status"))
+    redis.hset(status, "bytes", (128 << 20) - 100)
     end_jobs(client, 2)
     assert client.webhooks.get(webhook.id).dropped == 2
 
-    redis.delete(outbox)
-    redis.zadd(outbox, {f"{number} 1 job.queued task {{}}": 1 for number in range(40)})
+    old = [f"{number} 1 job.queued task {{}}" for number in range(40)]
+    redis.pipeline().hset(status, "bytes", len("".join(old))).zadd(outbox, dict.fromkeys(old, 1)).execute()
     end_jobs(client, 1)
 
-    status = settled(client, webhook, 1)
-    assert (status.dropped, status.waiting, len(receiver.requests)) == (42, 0, 1)
+    shown = settled(client, webhook, 1)
+    assert (shown.dropped, shown.waiting, len(receiver.requests), redis.hget(status, "bytes")) == (42, 0, 1, b"0")
+
+
+@pytest.mark.parametrize(
+    ("start", "repeated", "cause"),
+    [
+        (b"HTTP/1.1 500 No\r\nTransfer-Encoding: chunked\r\n\r\n-1\r\n", b"x", "it answered with status 500"),
+        (b"", b"HTTP/1.1 100 Continue\r\n\r\n", "it did not answer with HTTP"),
+        (b"HTTP/1.1 200 OK\r\nX: ", b"hush", "it did not answer with HTTP"),
+    ],
+    ids=["body", "replies", "header"],
+)
+def test_a_reply_that_never_ends_is_not_read_for_long(client, receiver, start, repeated, cause):
+    sent = []
+
+    def flood(request):
+        with suppress(OSError):
+            request.wfile.write(start)
+            while sum(sent) < 256 << 20:
+                sent.append(request.wfile.write(repeated * 10_000))
+        return 500
+
+    receiver.answer, webhook = flood, client.webhooks.create(receiver.url, events=["job.queued"])
+
+    end_jobs(client, 1)
+
+    assert eventually(lambda: client.webhooks.get(webhook.id).last_error) == cause
+    assert sum(sent) < 64 << 20
+
+
+def test_a_sandbox_that_its_host_holds_is_posted_as_paused_and_then_as_running(world):
+    webhook = world.store.webhooks.add("p", "https://example.com", ["sandbox"], Sealer(generate_secrets_key()), "s")
+    world.heartbeat()
+    sandbox = world.work(world.submit())
+
+    for is_held in (True, True, False):
+        world.store.sandboxes.report_disk(sandbox, is_held=is_held)
+
+    posted = [entry.type for entry in world.store.webhooks.due(webhook, 1 << 50, 10)]
+    assert posted == ["sandbox.starting", "sandbox.running", "sandbox.paused", "sandbox.running"]
 
 
 def test_a_private_receivers_certificate_is_verified_and_the_secret_outlives_a_change_of_key(own_fleet, tmp_path):

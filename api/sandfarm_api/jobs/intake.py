@@ -71,8 +71,8 @@ def submission_like(farm: Farm, job: Task) -> dict[str, Any]:
         **asdict(given),
         **asdict(job.shape),
         "timeout": given.timeout_s,
-        "template": job.template.name,
-        "network": decode_policy(job.template.network).shown() if job.template.network else None,
+        "template": None if given.image else job.template.name,
+        "network": decode_policy(job.template.network).shown() if given.has_own_network else None,
         "volumes": {mount.path: Wish(mount.volume_id, mount.is_read_only) for mount in job.mounts},
         "isolation": job.isolation,
         "labels": job.labels,
@@ -94,6 +94,8 @@ def _input_of(job: dict[str, Any], max_timeout_s: float) -> JobInput:
         files=job.get("files") or {},
         timeout_s=timeout_s,
         collect=job["collect"],
+        image=job.get("image"),
+        has_own_network=job.get("network") is not None,
     )
 
 

@@ -6,8 +6,6 @@ import sys
 from typing import NoReturn
 
 from sandfarm_api.server.heads import MAX_HEAD_BYTES, MAX_HEADERS
-from sandfarm_core import tracing
-from sandfarm_core.network import surroundings
 from sandfarm_core.settings import Settings
 from sandfarm_core.storage.objects import open_object_store
 from sandfarm_core.store import Store
@@ -19,8 +17,6 @@ def serve(settings: Settings) -> NoReturn:
     open_object_store(settings)
     # A bad setting gets one clear error here, not a traceback from each process.
     Signer(settings.signing_key, settings.public_key)
-    surroundings.check_settings(settings)
-    tracing.is_wanted()
     store = Store(settings)
     store.database.wait_until_reachable()
     if settings.operator_key:

@@ -3,26 +3,29 @@
 import ssl
 import time
 from contextlib import closing, suppress
-from functools import cached_property
+from threading import Semaphore
+from weakref import WeakValueDictionary
 
 import gevent
 import structlog
 from gevent.pool import Pool
 from redis import RedisError
+from urllib3.util import Url, parse_url
 
 from sandfarm_api.farm import Farm
 from sandfarm_api.network.policies import sealer_of
-from sandfarm_api.webhooks.receiver import REQUESTS_AT_ONCE, Receiver
+from sandfarm_api.webhooks.receiver import Receiver, admit, endpoint_of
 from sandfarm_core.errors import SandfarmError
 from sandfarm_core.network.reach import Reach
 from sandfarm_core.network.surroundings import extra_roots, read_surroundings
 from sandfarm_core.settings import DAY_S
-from sandfarm_core.webhooks.store import Entry, Webhook
+from sandfarm_core.webhooks.store import Entry, Miss, Webhook
 
 log = structlog.get_logger()
 
 _POLL_S = 0.5
 _WEBHOOKS_AT_ONCE = 256
+_REQUESTS_AT_ONCE = 16  # for each
 _TURN_S = 10  # Then it queues again, behind those that have waited longer.
 _LEASE_S = 60  # for a turn, its last round and a slow look-up
 _SURROUNDINGS_KEPT_S = 60
@@ -34,21 +37,31 @@ class Courier:
         self._farm = farm
         self._webhooks = farm.store.webhooks
         self._turns = Pool(_WEBHOOKS_AT_ONCE)
-        self._reach: tuple[float, Reach] | None = None
+        self._known: tuple[float, Reach] | None = None
+        self._contexts: dict[bool, ssl.SSLContext] = {}
+        self._looking_up = WeakValueDictionary[str, Semaphore]()
         gevent.spawn(self._keep_claiming)
 
-    def reach(self) -> Reach:
-        if self._reach is None or time.monotonic() - self._reach[0] > _SURROUNDINGS_KEPT_S:
-            settings, gateways = self._farm.settings, [host.gateway for host in self._farm.store.hosts.all()]
-            self._reach = time.monotonic(), Reach(settings, read_surroundings(settings, gateways))
-        return self._reach[1]
+    def admit(self, project: str, url: Url) -> list[str]:
+        """All look-ups of this process share ten threads, so a project with slow names gets only one of them."""
+        with self._looking_up.setdefault(project, Semaphore()):
+            return admit(self._reach(), url)
 
-    @cached_property
-    def _tls(self) -> ssl.SSLContext:
-        context = ssl.create_default_context()
-        if roots := extra_roots(self._farm.settings):
-            context.load_verify_locations(cadata=roots)
-        return context
+    def _reach(self) -> Reach:
+        if self._known is None or time.monotonic() - self._known[0] > _SURROUNDINGS_KEPT_S:
+            settings, gateways = self._farm.settings, [host.gateway for host in self._farm.store.hosts.all()]
+            self._known = time.monotonic(), Reach(settings, read_surroundings(settings, gateways))
+        return self._known[1]
+
+    def _tls(self, *, verifies: bool) -> ssl.SSLContext:
+        if verifies not in self._contexts:
+            context = ssl.create_default_context()
+            if not verifies:
+                context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+            elif roots := extra_roots(self._farm.settings):
+                context.load_verify_locations(cadata=roots)
+            self._contexts[verifies] = context
+        return self._contexts[verifies]
 
     def _keep_claiming(self) -> None:
         while True:
@@ -69,28 +82,32 @@ class Courier:
             log.warning("a webhook's turn failed", webhook_id=webhook_id, exc_info=not isinstance(error, RedisError))
 
     def _deliver(self, webhook: Webhook) -> None:
-        ends_at, failures = time.monotonic() + _TURN_S, self._webhooks.status_of(webhook).failures
         try:
-            if (secret := self._webhooks.secret_of(webhook, sealer_of(self._farm))) is None:
-                raise SandfarmError("the farm's SANDFARM_SECRETS_KEY does not open its secret")
-            receiver = Receiver(webhook.url, secret, self.reach(), self._tls, failures)
+            receiver = self._receiver_of(webhook)
         except (OSError, SandfarmError) as error:
-            return self._webhooks.settle(webhook, [], [], dict.fromkeys(self._due(webhook)[:1], str(error)))
+            self._webhooks.settle(webhook, [], [], dict.fromkeys(self._due(webhook), Miss(str(error))))
+            return
         with closing(receiver):
-            is_healthy = not failures  # One that is down gets one event at a time, until it takes one.
-            while time.monotonic() < ends_at and (entries := self._due(webhook)[: None if is_healthy else 1]):
-                errors = dict(zip(entries, Pool().map(receiver.post, entries), strict=True))
-                delivered = [entry for entry, error in errors.items() if not error]
-                self._webhooks.settle(webhook, delivered, [], {entry: why for entry, why in errors.items() if why})
-                if not (is_healthy := bool(delivered)):
+            ends_at = time.monotonic() + _TURN_S
+            while time.monotonic() < ends_at and (entries := self._due(webhook)):
+                misses = dict(zip(entries, Pool().map(receiver.post, entries), strict=True))
+                delivered = [entry for entry, miss in misses.items() if not miss]
+                self._webhooks.settle(webhook, delivered, [], {entry: miss for entry, miss in misses.items() if miss})
+                if not delivered:
                     break
-        return None
+
+    def _receiver_of(self, webhook: Webhook) -> Receiver:
+        if (secret := self._webhooks.secret_of(webhook, sealer_of(self._farm))) is None:
+            raise SandfarmError("the farm's SANDFARM_SECRETS_KEY does not open its secret")
+        url, reach = parse_url(webhook.url), self._reach()
+        tls = self._tls(verifies=endpoint_of(url) not in reach.insecure)
+        return Receiver(url, self.admit(webhook.project, url), reach, tls, secret)
 
     def _due(self, webhook: Webhook) -> list[Entry]:
         """Drops those that are too old on the way."""
         now = self._farm.store.database.now()
         while True:
-            entries = self._webhooks.due(webhook, now, REQUESTS_AT_ONCE)
+            entries = self._webhooks.due(webhook, now, _REQUESTS_AT_ONCE)
             if not (stale := [entry for entry in entries if now - entry.happened_at > _GIVE_UP_AFTER_S * 1000]):
                 return entries
             self._webhooks.settle(webhook, [], stale, {})

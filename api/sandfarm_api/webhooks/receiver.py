@@ -1,26 +1,32 @@
-"""Posts events to one URL, signed as Standard Webhooks has it."""
+"""Posts events to one URL, signed as Standard Webhooks has it.
+
+It speaks h11 itself, since no HTTP client bounds all that a hostile server can make it read.
+"""
 
 import base64
 import hmac
 import json
 import os
+import socket
 import ssl
 import time
-from typing import Any
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 
 import gevent
-import urllib3
-from urllib3.util import Url, parse_url
+import h11
+from urllib3.util import Url
 
 from sandfarm_api.http.fields import moment
 from sandfarm_api.operations.shown_events import shown
-from sandfarm_core.network.reach import Reach
-from sandfarm_core.webhooks.store import Entry
+from sandfarm_core.network.reach import Endpoint, Reach
+from sandfarm_core.webhooks.store import Entry, Miss
 
 ANSWER_S = 15
-REQUESTS_AT_ONCE = 16
+_CONNECT_S = 4  # to each of a name's addresses
 _SECRET_PREFIX = "whsec_"
-_MAX_REPLY_BYTES = 4096  # A short one is read, so that the connection can be used again.
+_MAX_REPLY_BYTES = 32 << 10
+_STATUSES_OF_AN_OUTAGE = (429, 502, 503, 504)
 
 
 def generate_secret() -> str:
@@ -30,65 +36,93 @@ def generate_secret() -> str:
 def admit(reach: Reach, url: Url) -> list[str]:
     """The addresses that it leads to. Raises OSError."""
     if url.scheme == "http":
-        reach.admit_plain_http(*_endpoint(url))
-    return reach.admit(*_endpoint(url))
+        reach.admit_plain_http(*endpoint_of(url))
+    return reach.admit(*endpoint_of(url))
 
 
-def _endpoint(url: Url) -> tuple[str, int]:
+def endpoint_of(url: Url) -> Endpoint:
     return (url.host or "").strip("[]"), url.port or (80 if url.scheme == "http" else 443)
 
 
+@dataclass
 class Receiver:
-    def __init__(self, address: str, secret: str, reach: Reach, tls: ssl.SSLContext, failures: int) -> None:
-        """Each failure in a row moves on to the name's next address. Raises OSError."""
-        self._url = url = parse_url(address)
-        self._key = base64.b64decode(secret.removeprefix(_SECRET_PREFIX))
-        addresses, (host, port) = admit(reach, url), _endpoint(url)
-        options: dict[str, Any] = {"maxsize": REQUESTS_AT_ONCE}
-        if url.scheme == "https":
-            options |= {"cert_reqs": "CERT_NONE"} if (host, port) in reach.insecure else {"ssl_context": tls}
-        manager: urllib3.PoolManager
-        if proxy := reach.proxy_for(host, port):
-            login = {"Proxy-Authorization": proxy.authorization} if proxy.authorization else {}
-            name = f"[{proxy.host}]" if ":" in proxy.host else proxy.host
-            manager = urllib3.ProxyManager(f"http://{name}:{proxy.port}", proxy_headers=login, **options)
-        else:
-            manager, host = urllib3.PoolManager(server_hostname=host, **options), addresses[failures % len(addresses)]
-        self._pool = manager.connection_from_host(host, port, url.scheme)
+    url: Url
+    addresses: list[str]  # as `admit` gave them
+    reach: Reach
+    tls: ssl.SSLContext
+    secret: str
+
+    def __post_init__(self) -> None:
+        self._idle: list[socket.socket] = []
 
     def close(self) -> None:
-        self._pool.close()
+        for peer in self._idle:
+            peer.close()
 
-    def post(self, entry: Entry) -> str | None:
-        """Returns why it failed. What the receiver answers is never shown, and a redirect is not followed."""
+    def post(self, entry: Entry) -> Miss | None:
+        """What the receiver answers is never shown, and a redirect is not followed."""
         record = entry.record
         event = {"type": entry.type, "timestamp": moment(entry.happened_at), "project": record.project}
         body = json.dumps({**event, "sequence": record.seq, "data": shown(record)}).encode()
-        headers = self._signature(f"evt_{record.id}_{record.seq}", body)
-        headers |= {"Host": self._url.netloc or "", "Content-Type": "application/json", "User-Agent": "sandfarm"}
-        options: dict[str, Any] = {"retries": False, "redirect": False, "assert_same_host": False}
-        options |= {"preload_content": False, "decode_content": False}
         try:
-            with (
-                gevent.Timeout(ANSWER_S),
-                self._pool.urlopen("POST", self._url.request_uri, body, headers, **options) as reply,
-            ):
-                reply.read(_MAX_REPLY_BYTES)
+            with gevent.Timeout(ANSWER_S):
+                status = self._exchange(self._headers(f"evt_{record.id}_{record.seq}", body), body)
         except gevent.Timeout:
-            return f"it did not answer within {ANSWER_S} s"
-        except (urllib3.exceptions.HTTPError, OSError) as error:
-            return f"the connection failed: {_cause(error)}"
-        return None if 200 <= reply.status < 300 else f"it answered with status {reply.status}"
+            return Miss(f"it did not answer within {ANSWER_S} s")
+        except h11.ProtocolError:
+            return Miss("it did not answer with HTTP")
+        except OSError as error:
+            return Miss(str(error))
+        return (
+            None if 200 <= status < 300 else Miss(f"it answered with status {status}", status in _STATUSES_OF_AN_OUTAGE)
+        )
 
-    def _signature(self, event_id: str, body: bytes) -> dict[str, str]:
-        sent_at = str(int(time.time()))
-        digest = hmac.digest(self._key, f"{event_id}.{sent_at}.".encode() + body, "sha256")
-        signature = f"v1,{base64.b64encode(digest).decode()}"
-        return {"webhook-id": event_id, "webhook-timestamp": sent_at, "webhook-signature": signature}
+    def _headers(self, event_id: str, body: bytes) -> dict[str, str]:
+        key, sent_at = base64.b64decode(self.secret.removeprefix(_SECRET_PREFIX)), str(int(time.time()))
+        digest = hmac.digest(key, f"{event_id}.{sent_at}.".encode() + body, "sha256")
+        return {
+            "Host": self.url.netloc or "",
+            "User-Agent": "sandfarm",
+            "Content-Type": "application/json",
+            "Content-Length": str(len(body)),
+            "webhook-id": event_id,
+            "webhook-timestamp": sent_at,
+            "webhook-signature": f"v1,{base64.b64encode(digest).decode()}",
+        }
+
+    def _exchange(self, headers: dict[str, str], body: bytes) -> int:
+        with ExitStack() as unless_kept:
+            peer, http = (
+                unless_kept.enter_context(self._idle.pop() if self._idle else self._connect()),
+                h11.Connection(h11.CLIENT),
+            )
+            head = http.send(h11.Request(method="POST", target=self.url.request_uri, headers=list(headers.items())))
+            peer.sendall(head + body)
+            status = _read_status(peer, http)
+            with suppress(h11.ProtocolError):  # The rest is not waited for. If it has come, the connection can be kept.
+                while isinstance(http.next_event(), h11.Data):
+                    pass
+            if http.their_state is h11.DONE and not http.trailing_data[0]:
+                unless_kept.pop_all()
+                self._idle.append(peer)
+            return status
+
+    def _connect(self) -> socket.socket:
+        host, port = endpoint_of(self.url)
+        peer = self.reach.connect(host, port, self.addresses, _CONNECT_S)
+        peer.settimeout(None)
+        if self.url.scheme == "http":
+            return peer
+        with peer:  # TLS takes its descriptor over.
+            return self.tls.wrap_socket(peer, server_hostname=host)
 
 
-def _cause(error: BaseException) -> str:
-    """The system's own words. Any others might quote the reply."""
-    while earlier := error.__cause__ or error.__context__:
-        error = earlier
-    return (isinstance(error, OSError) and error.strerror) or type(error).__name__
+def _read_status(peer: socket.socket, http: h11.Connection) -> int:
+    left = _MAX_REPLY_BYTES
+    while not isinstance(event := http.next_event(), h11.Response):
+        if event is h11.NEED_DATA:
+            http.receive_data(data := peer.recv(left) if left else b"")
+            left -= len(data)
+        elif not isinstance(event, h11.InformationalResponse):
+            raise h11.RemoteProtocolError("no reply")
+    return event.status_code

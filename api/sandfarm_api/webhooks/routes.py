@@ -13,8 +13,8 @@ from sandfarm_api.http.fields import Timestamp, matching
 from sandfarm_api.http.schemas import page_of
 from sandfarm_api.network.policies import sealer_of
 from sandfarm_api.operations.shown_events import SCHEMAS
-from sandfarm_api.webhooks.receiver import admit, generate_secret
-from sandfarm_core.errors import invalid
+from sandfarm_api.webhooks.receiver import generate_secret
+from sandfarm_core.errors import RequestError, SetupError, invalid
 from sandfarm_core.network.reach import Refused
 from sandfarm_core.states import SandboxState
 from sandfarm_core.webhooks.store import Webhook
@@ -77,9 +77,11 @@ def create_webhook(call: Call) -> dict[str, Any]:
     url, events, secret = call.body["url"], list(dict.fromkeys(call.body["events"])), generate_secret()
     try:
         with suppress(socket.gaierror):  # The name may come later. Each delivery checks it again.
-            admit(current_app.extensions["sandfarm.courier"].reach(), parse_url(url))
+            current_app.extensions["sandfarm.courier"].admit(call.project, parse_url(url))
     except Refused as error:
         raise invalid("url", str(error)) from None
+    except SetupError as error:
+        raise RequestError("unsupported", str(error)) from None
     webhook = call.store.webhooks.add(call.project, url, events, sealer_of(call.farm), secret)
     return _described(call, webhook) | {"secret": secret}
 

@@ -19,7 +19,7 @@ def watch(client: Client, evaluation: Evaluation) -> Evaluation:
 
 def follow(evaluation: Evaluation, after_waiting: Callable[[float], Evaluation]) -> Evaluation:
     on_terminal = sys.stderr.isatty()
-    started, judged_before = time.monotonic(), evaluation.judged
+    started, judged_before = time.monotonic(), _done(evaluation)
     try:
         while True:
             shown = evaluation
@@ -27,26 +27,30 @@ def follow(evaluation: Evaluation, after_waiting: Callable[[float], Evaluation])
                 evaluation = after_waiting(_REDRAW_S if on_terminal else _NEW_LINE_S)
             if evaluation.ended_at:
                 return evaluation
-            status = _status(evaluation, evaluation.judged - judged_before, time.monotonic() - started)
+            status = _status(evaluation, _done(evaluation) - judged_before, time.monotonic() - started)
             if on_terminal:
-                filled = _BAR_CELLS * evaluation.judged // evaluation.samples
+                filled = _BAR_CELLS * _done(evaluation) // evaluation.samples
                 _redraw(f"{'█' * filled}{'░' * (_BAR_CELLS - filled)} {status}")
-            elif evaluation.judged != shown.judged or time.monotonic() - started < 2 * _NEW_LINE_S:
+            elif _done(evaluation) != _done(shown) or time.monotonic() - started < 2 * _NEW_LINE_S:
                 say(status)
     finally:
         if on_terminal:
             _redraw("")
 
 
+def _done(evaluation: Evaluation) -> int:
+    return evaluation.judged + evaluation.verdicts.get("farm_error", 0)
+
+
 def _status(evaluation: Evaluation, newly_judged: int, seconds: float) -> str:
     status = f"{evaluation.judged:,} of {evaluation.samples:,} judged"
     if evaluation.state == "queued":
         return f"{status}, waiting for room on the farm"
-    if not evaluation.judged and seconds >= _NEW_LINE_S:
+    if not _done(evaluation) and seconds >= _NEW_LINE_S:
         return f"{status}; a template's first use can take minutes"
     if (per_second := newly_judged / seconds) <= 0:
         return status
-    minutes, seconds = divmod(round((evaluation.samples - evaluation.judged) / per_second), 60)
+    minutes, seconds = divmod(round((evaluation.samples - _done(evaluation)) / per_second), 60)
     rate = f"{per_second:,.1f}/s" if per_second >= 0.1 else f"{per_second * 60:.1f}/min"
     return f"{status}, {rate}, {minutes}:{seconds:02} left"
 

@@ -67,7 +67,7 @@ class Summary:
 
 
 class Scoring:
-    """Reads each result once and keeps none, so memory grows only with the tasks."""
+    """Reads each result once, and keeps only counts: by task, and by the cause of a farm error."""
 
     def __init__(self, results: Iterable[SampleResult]) -> None:
         self.tasks: defaultdict[str, Tally] = defaultdict(Tally)

@@ -37,6 +37,9 @@ class JobInput(Struct, frozen=True, kw_only=True):
     files: dict[str, InputFile]
     timeout_s: float
     collect: list[str]
+    # For running it again, which its record's template would not be enough for.
+    image: str | None = None
+    has_own_network: bool = True
 
 
 class Artifact(Struct, frozen=True):

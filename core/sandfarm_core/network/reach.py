@@ -1,6 +1,8 @@
 """Where the farm itself may connect at a user's word: to pull an image, or to deliver a webhook's events."""
 
+import re
 import socket
+from contextlib import ExitStack
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 
@@ -11,6 +13,8 @@ from sandfarm_core.network.addresses import is_public, unwrapped
 from sandfarm_core.settings import Settings, variable
 
 Endpoint = tuple[str, int]
+
+_MAX_HEAD_BYTES = 64 << 10
 
 
 class Range(Struct, frozen=True):
@@ -50,7 +54,7 @@ class Reach:
         try:
             addresses = [str(entry[4][0]) for entry in socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)]
         except socket.gaierror:
-            if not self.proxy_for(host, port):
+            if not self._proxy_for(host, port):
                 raise
             return []  # On some networks only the operator's proxy can resolve outside names.
         if (host, port) in self.private or all(is_open(item, port, self._surroundings) for item in addresses):
@@ -61,8 +65,25 @@ class Reach:
         if (host, port) not in self.insecure:
             raise Refused(f"{host[:200]}:{port} is not in SANDFARM_INSECURE_REGISTRIES, so it must use HTTPS")
 
-    def proxy_for(self, host: str, port: int) -> UpstreamProxy | None:
-        """It is given the name, since it has rules of its own."""
+    def connect(self, host: str, port: int, addresses: list[str], timeout_s: float) -> socket.socket:
+        """To the first of the admitted addresses that answers."""
+        upstream = self._proxy_for(host, port)
+        cause: object = None
+        for address in [host] if upstream else addresses:  # Such a proxy has rules of its own, by name.
+            with ExitStack() as unless_connected:
+                try:
+                    first_hop = (upstream.host, upstream.port) if upstream else (address, port)
+                    server = unless_connected.enter_context(socket.create_connection(first_hop, timeout_s))
+                    if upstream:
+                        _tunnel(server, address, port, upstream.authorization)
+                except OSError as error:
+                    cause = error
+                    continue
+                unless_connected.pop_all()
+                return server
+        raise OSError(f"cannot connect to {host}:{port}: {cause}")
+
+    def _proxy_for(self, host: str, port: int) -> UpstreamProxy | None:
         return None if (host, port) in self.private else self._surroundings.upstream
 
 
@@ -88,3 +109,20 @@ def _listed(settings: Settings, name: str) -> list[Endpoint]:
         return [endpoint for registry in getattr(settings, name) for endpoint in endpoints_of(registry)]
     except ValueError as error:
         raise SetupError(f"{variable(name)} must list HOST:PORT: {error}") from None
+
+
+def read_head(peer: socket.socket) -> bytes:
+    head = bytearray()
+    while not head.endswith(b"\r\n\r\n"):
+        if not (byte := peer.recv(1)) or len(head) > _MAX_HEAD_BYTES:
+            raise ConnectionResetError("an HTTP message broke off")
+        head += byte
+    return bytes(head)
+
+
+def _tunnel(proxy: socket.socket, address: str, port: int, authorization: str | None) -> None:
+    target = f"[{address}]:{port}" if ":" in address else f"{address}:{port}"
+    credentials = f"Proxy-Authorization: {authorization}\r\n" if authorization else ""
+    proxy.sendall(f"CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{credentials}\r\n".encode())
+    if not re.match(rb"HTTP/1\.[01] 2", read_head(proxy)):
+        raise ConnectionRefusedError("SANDFARM_EGRESS_PROXY refuses it")

@@ -24,7 +24,7 @@ _last_resolved: dict[str, set[str]] = {}  # A failed look-up must not open a ser
 
 
 def check_settings(settings: Settings) -> None:
-    """A bad one should stop a role from starting, and not fail its first use."""
+    """A bad one should stop the worker, not its first pull or its first sandbox with a policy."""
     _opened(settings), _resolvers(settings), _upstream(settings), extra_roots(settings), Reach(settings, Surroundings())
 
 

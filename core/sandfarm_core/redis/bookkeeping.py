@@ -32,6 +32,7 @@ class StoredSandbox(Sandbox, frozen=True, kw_only=True):
     awaits_upload: bool = False  # It is a fork of a state that is still being uploaded.
     failed_checkpoints: int = 0  # in a row
     is_recovering: bool = False  # `saved` is its checkpoint, since its host was lost.
+    is_shown_paused: bool = False  # Webhooks have been told so, although its state is `running`.
 
 
 class StoredOperation(Operation, frozen=True, kw_only=True):

@@ -4,7 +4,7 @@ local base = require('redis.base')
 
 local key, now = base.key, base.now
 
-local MAX_WAITING_PER_PROJECT = 100000
+local MAX_BYTES_PER_PROJECT = 128 * 1024 * 1024
 local NOUNS = {job = 'job', ['template.build'] = 'build'}
 
 local webhooks_by_project = {}
@@ -31,14 +31,17 @@ end
 
 local function post(kind, record, text)
   local webhooks, noun = webhooks_of(record.project), NOUNS[record.kind] or kind
-  local event_type = noun .. '.' .. (record.ended_at and 'ended' or record.state)
+  local event_type = noun .. '.' .. (record.ended_at and 'ended' or record.is_shown_paused and 'paused' or record.state)
   for _, webhook in ipairs(webhooks) do
     if wants(webhook, noun, event_type) then
-      local outbox = key('webhook', webhook.id, 'outbox')
-      if redis.call('ZCARD', outbox) >= MAX_WAITING_PER_PROJECT / #webhooks then
-        redis.call('HINCRBY', key('webhook', webhook.id, 'status'), 'dropped', 1)
-      else  -- Entries that are due together are sorted by their text, and so by the counter.
-        redis.call('ZADD', outbox, now, string.format('%015d %d %s %s ', record.seq, now, event_type, kind) .. text)
+      -- Entries that are due together are sorted by their text, and so by the counter.
+      local entry = string.format('%015d %d %s %s ', record.seq, now, event_type, kind) .. text
+      local status = key('webhook', webhook.id, 'status')
+      if (redis.call('HGET', status, 'bytes') or 0) + #entry > MAX_BYTES_PER_PROJECT / #webhooks then
+        redis.call('HINCRBY', status, 'dropped', 1)
+      else
+        redis.call('HINCRBY', status, 'bytes', #entry)
+        redis.call('ZADD', key('webhook', webhook.id, 'outbox'), now, entry)
         redis.call('ZADD', key('webhooks-due'), 'LT', now, record.project .. ' ' .. webhook.id)
       end
     end

@@ -38,8 +38,10 @@ local function save(kind, record)
   if kind == 'sandbox' or kind == 'task' then
     project_usage.recount(kind, record)
   end
-  local is_in_new_state = record.counted ~= record.state
-  if is_in_new_state then
+  local is_shown_paused = record.state == 'running' and (record.is_held or record.has_lost_writes) or nil
+  local looks_different = record.counted ~= record.state or record.is_shown_paused ~= is_shown_paused
+  record.is_shown_paused = is_shown_paused
+  if record.counted ~= record.state then
     if not record.counted and (kind == 'operation' or kind == 'task') then
       record.traceparent = call.traceparent()
     end
@@ -47,7 +49,7 @@ local function save(kind, record)
   end
   local text = record.evaluation_id and cjson.encode(record) or publish(kind, record)
   redis.call('SET', key(kind, record.id), text)
-  if is_in_new_state and not record.evaluation_id then
+  if looks_different and not record.evaluation_id then
     outboxes.post(kind, record, text)
   end
   if kind == 'operation' then

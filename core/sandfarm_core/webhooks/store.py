@@ -3,7 +3,7 @@
 project:P:webhooks          hash  id to record
 project:P:webhook-secrets   hash  id to a `StoredSecret`
 webhook:ID:outbox           zset  `SEQ TIME TYPE KIND RECORD`, by the time of its next attempt
-webhook:ID:status           hash  the fields of `Status`, and until when it is paused, and held
+webhook:ID:status           hash  the fields of `Status`, the `bytes` in its outbox, `paused_until` and `held_until`
 webhooks-due                zset  `PROJECT ID` of those with an outbox, by when to look at it
 """
 
@@ -67,6 +67,14 @@ class Entry:
         return decode_event(*self._parts[3:])
 
 
+@dataclass(frozen=True)
+class Miss:
+    """Why an event was not delivered."""
+
+    cause: str
+    is_outage: bool = True  # Otherwise the receiver is up, and may take other events.
+
+
 class Webhooks:
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -115,11 +123,12 @@ class Webhooks:
         texts = self._redis.zrangebyscore(f"sf:webhook:{webhook.id}:outbox", "-inf", now, start=0, num=limit)
         return [Entry(text.decode()) for text in texts]
 
-    def settle(self, webhook: Webhook, delivered: list[Entry], dropped: list[Entry], failed: dict[Entry, str]) -> None:
-        """A failed one waits for a quarter of its age. If none was delivered, the whole webhook pauses."""
+    def settle(self, webhook: Webhook, delivered: list[Entry], dropped: list[Entry], failed: dict[Entry, Miss]) -> None:
+        """A failed one waits for half of its age. If none was delivered, the webhook pauses."""
         lists = {"delivered": delivered, "dropped": dropped, "failed": list(failed)}
         texts = {name: [entry.text for entry in entries] for name, entries in lists.items()}
-        self._run("settle", webhook.project, webhook.id, error=next(iter(failed.values()), None), **texts)
+        miss = min(failed.values(), key=lambda each: each.is_outage, default=None)
+        self._run("settle", webhook.project, webhook.id, miss=miss, **texts)
 
     def release(self, project: str, webhook_id: str) -> None:
         self._run("release", project, webhook_id)

@@ -6,7 +6,8 @@ local due = require('upkeep.due')
 local key, now, refuse = base.key, base.now, base.refuse
 local actions = {}
 
-local LONGEST_PAUSE_MS, SHORTEST_RETRY_MS, LONGEST_RETRY_MS = 30000, 1000, 3600 * 1000
+local SHORTEST_PAUSE_MS, LONGEST_PAUSE_MS = 1000, 30000
+local SHORTEST_RETRY_MS, LONGEST_RETRY_MS = 2000, 3600 * 1000
 
 function actions.add(request)
   local webhooks = key('project', request.project, 'webhooks')
@@ -50,21 +51,29 @@ function actions.settle(request)
   end
   due.write_even_if_full()
   for _, name in ipairs({'delivered', 'dropped'}) do
-    if request[name][1] then
-      redis.call('HINCRBY', status, name, redis.call('ZREM', outbox, unpack(request[name])))
+    local count, bytes = 0, 0
+    for _, entry in ipairs(request[name]) do
+      local removed = redis.call('ZREM', outbox, entry)
+      count, bytes = count + removed, bytes - removed * #entry
+    end
+    if count > 0 then
+      redis.call('HINCRBY', status, name, count)
+      redis.call('HINCRBY', status, 'bytes', bytes)
     end
   end
   for _, entry in ipairs(request.failed) do
-    local wait_ms = math.floor((now - string.match(entry, ' (%d+)')) / 4)
+    local wait_ms = math.floor((now - string.match(entry, ' (%d+)')) / 2)
     redis.call('ZADD', outbox, 'XX', now + math.min(math.max(wait_ms, SHORTEST_RETRY_MS), LONGEST_RETRY_MS), entry)
   end
-  if request.error then
-    redis.call('HSET', status, 'last_error', request.error, 'failed_at', now)
+  if request.miss then
+    redis.call('HSET', status, 'last_error', request.miss.cause, 'failed_at', now)
   end
   if request.delivered[1] then
     redis.call('HSET', status, 'delivered_at', now, 'failures', 0)
-  elseif request.error then
-    local pause_ms = math.min(500 * 2 ^ redis.call('HINCRBY', status, 'failures', 1), LONGEST_PAUSE_MS)
+  elseif request.miss then
+    local failures = redis.call('HINCRBY', status, 'failures', 1)
+    local doublings = request.miss.is_outage and failures - 1 or 0
+    local pause_ms = math.min(SHORTEST_PAUSE_MS * 2 ^ doublings, LONGEST_PAUSE_MS)
     redis.call('HSET', status, 'paused_until', now + pause_ms)
   end
 end

@@ -14,13 +14,12 @@ from ipaddress import ip_address
 from urllib.parse import urlsplit
 
 from sandfarm_core.network.addresses import is_public, unwrapped
-from sandfarm_core.network.reach import Endpoint, Reach, endpoints_of
+from sandfarm_core.network.reach import Endpoint, Reach, endpoints_of, read_head
 from sandfarm_core.network.surroundings import loopback
 from sandfarm_core.settings import Settings
 
 PROXY: Endpoint = ("127.255.0.1", 3128)
 _MAX_CONNECTIONS = 64
-_MAX_HEAD_BYTES = 64 << 10
 _CONNECT_S, _IDLE_S = 20, 120
 _TLS_HANDSHAKE = b"\x16"
 
@@ -78,7 +77,7 @@ class RegistryGate(ExitStack):
                 self._relay(client, server)
 
     def _answer_as_proxy(self, client: socket.socket) -> socket.socket:
-        head = _read_head(client)
+        head = read_head(client)
         method, target, _ = head.decode("latin-1").split(" ", 2)
         url = urlsplit(f"//{target}" if method == "CONNECT" else target)
         endpoint = url.hostname or "", url.port or 80
@@ -93,23 +92,9 @@ class RegistryGate(ExitStack):
         return server
 
     def _connect(self, host: str, port: int) -> socket.socket:
-        upstream = self.reach.proxy_for(host, port)
-        cause: object = None
-        addresses = self.reach.admit(host, port)
-        for address in [host] if upstream else addresses:
-            with ExitStack() as unless_connected:
-                try:
-                    first_hop = (upstream.host, upstream.port) if upstream else (address, port)
-                    server = unless_connected.enter_context(socket.create_connection(first_hop, _CONNECT_S))
-                    if upstream:
-                        _tunnel(server, address, port, upstream.authorization)
-                except OSError as error:
-                    cause = error
-                    continue
-                server.settimeout(_IDLE_S)
-                unless_connected.pop_all()
-                return server
-        raise OSError(f"cannot connect to {host}:{port}: {cause}")
+        server = self.reach.connect(host, port, self.reach.admit(host, port), _CONNECT_S)
+        server.settimeout(_IDLE_S)
+        return server
 
     def _relay(self, client: socket.socket, server: socket.socket) -> None:
         while not self._closed.is_set() and (ready := _readable([client, server], _IDLE_S)):
@@ -129,20 +114,3 @@ def _readable(sockets: list[socket.socket], timeout_s: float) -> list[socket.soc
         poll.register(item, select.POLLIN)
     ready = dict(poll.poll(timeout_s * 1000))
     return [item for item in sockets if item.fileno() in ready]
-
-
-def _read_head(peer: socket.socket) -> bytes:
-    head = bytearray()
-    while not head.endswith(b"\r\n\r\n"):
-        if not (byte := peer.recv(1)) or len(head) > _MAX_HEAD_BYTES:
-            raise ConnectionResetError("an HTTP message broke off")
-        head += byte
-    return bytes(head)
-
-
-def _tunnel(proxy: socket.socket, address: str, port: int, authorization: str | None) -> None:
-    target = f"[{address}]:{port}" if ":" in address else f"{address}:{port}"
-    credentials = f"Proxy-Authorization: {authorization}\r\n" if authorization else ""
-    proxy.sendall(f"CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{credentials}\r\n".encode())
-    if not re.match(rb"HTTP/1\.[01] 2", _read_head(proxy)):
-        raise ConnectionRefusedError("SANDFARM_EGRESS_PROXY refuses it")

@@ -4,7 +4,7 @@ import { badge, code, lengthMs, link, meter, moment, number, size } from "../par
 import { Banner, Card, Facts, Heading, Title, without } from "../parts/layout.js";
 import { Loaded, useLive } from "../parts/live.js";
 import { Record } from "../parts/record.js";
-import { go } from "../parts/route.js";
+import { goAfter } from "../parts/route.js";
 import { Table } from "../parts/table.js";
 import { html } from "../parts/view.js";
 
@@ -40,7 +40,7 @@ function actions(host) {
     ${!isDrained && html`<${Action} label="Drain" verb="Drain this host" title=${html`Drain ${code(host.id)}?`}
       preview=${() => get(`${route}/drain`).then(consequences)} run=${() => call("POST", `${route}/drain`)} />`}
     ${isSilent(host) && html`<${Action} danger label="Give up" title=${html`Give ${code(host.id)} up?`}
-      run=${() => call("DELETE", route).then(() => go("#hosts"))}>
+      run=${() => goAfter(call("DELETE", route), () => "#hosts")}>
       <p>Its sandboxes are lost, unless they have a checkpoint. Its jobs run again elsewhere.</p>
     <//>`}
   </div>`;

@@ -5,7 +5,7 @@ import { Banner, Card, Empty, Facts, Heading, NeedsMember, Tabs, Text, Title, wi
 import { Loaded, ONCE, useLive } from "../parts/live.js";
 import { grown, KEPT_CHARS, Log } from "../parts/log.js";
 import { Record } from "../parts/record.js";
-import { go } from "../parts/route.js";
+import { goAfter } from "../parts/route.js";
 import { Choice, List, Search, Table } from "../parts/table.js";
 import { html, useEvent, useState } from "../parts/view.js";
 import { EgressLog } from "./egress.js";
@@ -123,7 +123,7 @@ export const Job = () => html`<${Record}>${(job, route) => html`
   <${Title} noun="Job" name=${job.id} status=${status(job)}>
     ${job.ended_at
       ? html`<${Action} label="Run again" title="Run this job again?"
-          run=${() => call("POST", `${route}/rerun`).then((again) => go(path`#jobs/${again.id}`))}>
+          run=${() => goAfter(call("POST", `${route}/rerun`), (again) => path`#jobs/${again.id}`)}>
           <p>A new job gets the same command, files, variables and network, on ${code(job.template)} as it is now.</p>
         <//>`
       : html`<${Action} danger label="Cancel" verb="Cancel the job" title="Cancel this job?" run=${() => call("POST", `${route}/cancel`)}>

@@ -3,8 +3,8 @@ import { Chart } from "../parts/chart.js";
 import { code, duration, meter, muted, number, size } from "../parts/format.js";
 import { Banner, Card, Heading, Tile, without } from "../parts/layout.js";
 import { Loaded, useLive } from "../parts/live.js";
-import { Choice, search, Table } from "../parts/table.js";
-import { html } from "../parts/view.js";
+import { Choice, isHeld, search, Table } from "../parts/table.js";
+import { html, useRef } from "../parts/view.js";
 import { DOUBTFUL, EVALUATION_COLUMNS } from "./evaluations.js";
 import { JOB_COLUMNS, WENT_WRONG } from "./jobs.js";
 import { OPERATION_COLUMNS } from "./operations.js";
@@ -24,8 +24,8 @@ function Tiles({ stats: { sandboxes, jobs, evaluations, capacity, job_outcomes: 
     <${Tile} title="Running sandboxes" href="#sandboxes" value=${number(sandboxes.running)}>
       ${muted(`${number(sandboxes.queued)} queued · ${number(asleep)} asleep`)}<//>
     <${Tile} title="Running jobs" href="#jobs" value=${number(jobs.running)}>${muted(`${number(jobs.queued)} queued`)}<//>
-    <${Tile} title="Failed jobs" href="#jobs?show=failed" value=${number(wrong)} isBad=${wrong > 0}>
-      ${muted(`${number(went.ok)} went well, in all`)}<//>
+    <${Tile} title="Failed jobs" href="#jobs?show=failed" value=${number(wrong)}>
+      ${muted(`in all, beside ${number(went.ok)} that went well`)}<//>
     <${Tile} title="Running evaluations" href="#evaluations" value=${number(evaluations.running)}>
       ${muted(`${number(evaluations.queued)} queued · ${number(sum(judged, DOUBTFUL))} incomplete`)}<//>
     ${capacity && html`
@@ -72,10 +72,11 @@ function Charts({ stats, spanS }) {
 
 /** Of the project's latest thousand or so. Without `empty`, the card is there only if there are any. */
 function Latest({ title, route, query, more, empty, columns }) {
-  const { value } = useLive((context) => search(route, { ...query, limit: SHOWN }, context, 1));
-  if (!value || !(value.data.length || empty)) return null;
+  const [live, isShown] = [useLive((context) => search(route, { ...query, limit: SHOWN }, context, 1)), useRef()];
+  if (!isHeld()) isShown.current = empty || live.error || live.value?.data.length;
+  if (!isShown.current) return null;
   return html`<${Card} title=${title} tools=${html`<a href=${more} aria-label="See all: ${title}">See all</a>`}>
-    <${Table} columns=${columns} records=${value.data} empty=${empty} />
+    <${Loaded} live=${live}>${({ data }) => html`<${Table} columns=${columns} records=${data} empty=${empty} />`}<//>
   <//>`;
 }
 

@@ -4,7 +4,7 @@ import { code, link, meter, moment, number, size } from "../parts/format.js";
 import { Card, Heading, Text, Title } from "../parts/layout.js";
 import { Loaded, useLive } from "../parts/live.js";
 import { Record } from "../parts/record.js";
-import { go } from "../parts/route.js";
+import { goAfter } from "../parts/route.js";
 import { Table } from "../parts/table.js";
 import { html } from "../parts/view.js";
 
@@ -29,7 +29,7 @@ export function Projects() {
   return html`
     <${Heading} title="Projects">
       ${session.isOperator && html`<${Action} primary label="New project" verb="Create" title="Create a project"
-        run=${(fields) => call("POST", "projects", fields).then(({ name }) => go(path`#projects/${name}`))}>
+        run=${(fields) => goAfter(call("POST", "projects", fields), ({ name }) => path`#projects/${name}`)}>
         <${Field} label="Name" name="name" required hint="Lowercase letters, digits and hyphens." />
       <//>`}
     <//>
@@ -82,7 +82,7 @@ function Keys({ project }) {
 export const Project = () => html`<${Record}>${(project, route) => html`
   <${Title} noun="Project" name=${project.name}>
     ${session.isOperator && project.name !== session.project && html`
-      <${Action} danger label="Delete" verb="Delete the project" title="Delete this project?" run=${() => call("DELETE", route).then(() => go("#projects"))}>
+      <${Action} danger label="Delete" verb="Delete the project" title="Delete this project?" run=${() => goAfter(call("DELETE", route), () => "#projects")}>
         <p>It must be empty. Its keys are revoked, and its name cannot be used again.</p>
       <//>`}
   <//>

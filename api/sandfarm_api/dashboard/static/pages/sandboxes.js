@@ -4,7 +4,7 @@ import { badge, capitalized, code, hostLink, labels, link, moment, mounts, shape
 import { Banner, Card, Facts, Heading, Tabs, Text, Title, without } from "../parts/layout.js";
 import { Loaded, useLive } from "../parts/live.js";
 import { Record } from "../parts/record.js";
-import { go } from "../parts/route.js";
+import { goAfter } from "../parts/route.js";
 import { Choice, List, Search } from "../parts/table.js";
 import { html } from "../parts/view.js";
 import { EgressLog } from "./egress.js";
@@ -32,7 +32,7 @@ export const SANDBOX_COLUMNS = {
 /** `source` names a template or a snapshot. Without one, it asks for a template. */
 export function NewSandbox({ source }) {
   const create = (fields) =>
-    operate("POST", "sandboxes", { ...fields, ...source }, 1).then((made) => go(path`#sandboxes/${made.sandbox_id}`));
+    goAfter(operate("POST", "sandboxes", { ...fields, ...source }, 1), (made) => path`#sandboxes/${made.sandbox_id}`);
   return html`<${Action} primary label="New sandbox" verb="Create" title=${!source && "Create a sandbox"} run=${create}>
     <${Field} label="Template" name="template" defaultValue="base" required />
   <//>`;
@@ -65,9 +65,10 @@ function Lifecycle({ sandbox, route }) {
         <p>It moves to the object store. ${isolation === "container" ? "A container keeps only its disk, so its processes end." : "Its connections end."}</p>
       <//>`}
     ${sandbox.started_at && html`
-      <${Action} label="Fork" run=${() => begin("fork").then(({ forks }) => go(path`#sandboxes/${forks[0].id}`))} />
+      <${Action} label="Fork" run=${() => goAfter(begin("fork"), ({ forks }) => path`#sandboxes/${forks[0].id}`)} />
       <${Action} label="Extend" title="Set how much longer it lives" verb="Set"
-        run=${({ minutes }) => call("PATCH", route, { lifetime: 60 * minutes })}>
+        run=${({ minutes }) => call("PATCH", route, { lifetime: 60 * minutes, on_expiry: sandbox.on_expiry })}>
+        <p>As things stand, it ${FACTS.Lifetime(sandbox)}. At the new time it ${EXPIRY_WORDS[sandbox.on_expiry]}, even if it is in use.</p>
         <${Field} label="Minutes from now" name="minutes" type="number" min="1" defaultValue="60" required />
       <//>`}
     <${Action} danger label="Delete" verb="Delete the sandbox" title="Delete this sandbox?" run=${() => operate("DELETE", route)}>

@@ -3,7 +3,7 @@ import { call } from "../parts/api.js";
 import { badge, link, shape } from "../parts/format.js";
 import { Card, Facts, Heading, Title, without } from "../parts/layout.js";
 import { Record } from "../parts/record.js";
-import { go } from "../parts/route.js";
+import { goAfter } from "../parts/route.js";
 import { List } from "../parts/table.js";
 import { html } from "../parts/view.js";
 import { SNAPSHOT_COLUMNS } from "./sandbox/saves.js";
@@ -23,7 +23,7 @@ const FACTS = {
 export const Snapshot = () => html`<${Record}>${(snapshot, route) => html`
   <${Title} noun="Snapshot" name=${snapshot.name ?? snapshot.id} status=${badge(snapshot.state)}>
     <${NewSandbox} source=${{ snapshot: snapshot.id }} />
-    <${Action} danger label="Delete" verb="Delete the snapshot" title="Delete this snapshot?" run=${() => call("DELETE", route).then(() => go("#snapshots"))}>
+    <${Action} danger label="Delete" verb="Delete the snapshot" title="Delete this snapshot?" run=${() => goAfter(call("DELETE", route), () => "#snapshots")}>
       <p>This cannot be undone. Sandboxes that were made from it are not affected.</p>
     <//>
   <//>

@@ -5,7 +5,7 @@ import { Banner, Card, Facts, Heading, NeedsMember, Tabs, Title, without } from 
 import { Loaded, useLive } from "../parts/live.js";
 import { grown, Log } from "../parts/log.js";
 import { Record } from "../parts/record.js";
-import { go } from "../parts/route.js";
+import { goAfter } from "../parts/route.js";
 import { Choice, List } from "../parts/table.js";
 import { html } from "../parts/view.js";
 import { STATES } from "./operations.js";
@@ -58,7 +58,7 @@ export const Template = () => html`<${Record}>${(template, route) => html`
       <${Action} label="Warm pool" verb="Set" title="Set the warm pool" run=${({ size }) => call("PATCH", route, { pool_size: +size })}>
         <${Field} label="Machines that each host keeps ready" name="size" type="number" min="0" defaultValue=${template.pool_size} required />
       <//>
-      <${Action} danger label="Delete" verb="Delete the template" title="Delete this template?" run=${() => call("DELETE", route).then(() => go("#templates"))}>
+      <${Action} danger label="Delete" verb="Delete the template" title="Delete this template?" run=${() => goAfter(call("DELETE", route), () => "#templates")}>
         <p>Nothing new can start from it. Its sandboxes and their snapshots go on working.</p>
       <//>`}
   <//>

@@ -3,7 +3,7 @@ import { call, path } from "../parts/api.js";
 import { bytes, capitalized, link, moment, size } from "../parts/format.js";
 import { Banner, Card, Facts, Heading, Title, without } from "../parts/layout.js";
 import { Record } from "../parts/record.js";
-import { go } from "../parts/route.js";
+import { goAfter } from "../parts/route.js";
 import { List } from "../parts/table.js";
 import { html } from "../parts/view.js";
 import { SANDBOX_COLUMNS } from "./sandboxes.js";
@@ -18,7 +18,7 @@ const COLUMNS = {
 };
 
 const create = ({ name, size_mib }) =>
-  call("POST", "volumes", { name, size_mib: +size_mib || null }).then((volume) => go(path`#volumes/${volume.id}`));
+  goAfter(call("POST", "volumes", { name, size_mib: +size_mib || null }), (volume) => path`#volumes/${volume.id}`);
 
 export const Volumes = () => html`
   <${Heading} title="Volumes">
@@ -33,7 +33,7 @@ const FACTS = { ...without(COLUMNS, "Volume"), Isolation: (volume) => volume.iso
 
 export const Volume = () => html`<${Record}>${(volume, route) => html`
   <${Title} noun="Volume" name=${volume.name}>
-    <${Action} danger label="Delete" verb="Delete the volume" title="Delete this volume?" run=${() => call("DELETE", route).then(() => go("#volumes"))}>
+    <${Action} danger label="Delete" verb="Delete the volume" title="Delete this volume?" run=${() => goAfter(call("DELETE", route), () => "#volumes")}>
       <p>All of its files are lost. This cannot be undone.</p>
     <//>
   <//>

@@ -12,8 +12,9 @@ export const refresh = () => dispatchEvent(new Event("refresh"));
 /**
  * `load` is given `{previous, show, signal}`: its last value, a way to show a part early, and word that the view is gone.
  * It starts afresh when `key` changes. Once `isDone` holds for its value, only `refresh` repeats it.
+ * `mayLoad` is asked before each load.
  */
-export function useLive(load, key = "", { isDone = () => false } = {}) {
+export function useLive(load, key = "", { isDone = () => false, mayLoad = () => true } = {}) {
   const name = JSON.stringify(key);
   const [state, setState] = useState({});
   useEffect(() => {
@@ -31,8 +32,10 @@ export function useLive(load, key = "", { isDone = () => false } = {}) {
         isWanted = false;
         if (!isOver && !(document.hidden && value)) {
           try {
-            show((value = await load({ previous: value, show, signal })));
-            isOver = isDone(value) && !isWanted;
+            if (await mayLoad()) {
+              show((value = await load({ previous: value, show, signal })));
+              isOver = isDone(value) && !isWanted;
+            }
           } catch (error) {
             if (!(error instanceof ApiError) && !signal.aborted) reportError(error);
             if (error.status === 404) value = undefined;

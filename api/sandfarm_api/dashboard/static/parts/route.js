@@ -2,12 +2,15 @@
 
 import { queryText } from "./api.js";
 
+/** The server would decode a slash, and the browser follow dots, to another route. */
+export const isOnePart = (id) => !/\/|^\.\.?$/.test(id);
+
 export function currentRoute() {
   const [, place, search] = location.hash.match(/^#?([^?]*)\??(.*)$/s);
   const query = Object.fromEntries(new URLSearchParams(search));
   try {
     const [section, id, tab, ...rest] = place.split("/").map(decodeURIComponent);
-    const isPossible = !rest.length && id !== "." && id !== "..";
+    const isPossible = !rest.length && isOnePart(id ?? "");
     return { place, section: isPossible ? section || "overview" : null, id, tab, query };
   } catch {
     return { place, section: null, query };
@@ -21,4 +24,10 @@ export function withQuery(changes) {
 
 export function go(fragment) {
   location.hash = fragment;
+}
+
+/** Go where `work` leads, unless the user has gone elsewhere meanwhile. */
+export async function goAfter(work, fragmentOf) {
+  const [from, result] = [location.hash, await work];
+  if (location.hash === from) go(fragmentOf(result));
 }

@@ -5,43 +5,39 @@ import { number, spaced } from "./format.js";
 import { cell, Empty } from "./layout.js";
 import { Loaded, useLive } from "./live.js";
 import { currentRoute, go, withQuery } from "./route.js";
-import { html, useEvent, useRef, useState } from "./view.js";
+import { html, useRef, useState } from "./view.js";
 
 const PAGE_SIZE = 50;
+const FREE_AFTER_ACTION_MS = 1500;
 
-/** Rows keep their places while the pointer or the focus is among them, so that a click lands where it was aimed. */
-function useSteady(records, keyOf) {
-  const [shown, hold, [, redraw]] = [useRef([]), useRef({}), useState()];
-  const set = (changes) => () => redraw({ ...Object.assign(hold.current, changes) });
-  const catchUp = () => ((hold.current.staleAt = records), redraw({}));
-  useEvent(window, "refresh", catchUp);
-  const { pointer, focus, staleAt } = hold.current;
-  if ((pointer || focus) && shown.current.length && !staleAt) {
-    const latest = new Map(records.map((record) => [keyOf(record), record]));
-    shown.current = shown.current.map((record) => latest.get(keyOf(record)) ?? record);
-  } else {
-    shown.current = records;
-    if (staleAt !== records) hold.current.staleAt = null;
-  }
-  const isBehind = records.length !== shown.current.length || records.some((record, at) => record !== shown.current[at]);
-  const listeners = { onPointerEnter: set({ pointer: true }), onPointerLeave: set({ pointer: false }) };
-  return [shown.current, isBehind, { ...listeners, onFocusIn: set({ focus: true }), onFocusOut: set({ focus: false }) }];
+// After an action of the user's own, its effect is to be shown.
+let freeUntil = 0;
+addEventListener("refresh", () => (freeUntil = performance.now() + FREE_AFTER_ACTION_MS));
+
+/** While the pointer or the keyboard is in a table, no rows move, so that a click lands where it was aimed. */
+export function isHeld() {
+  const pointed = matchMedia("(hover: hover)").matches ? ":hover" : ":active";
+  return performance.now() > freeUntil && Boolean(document.querySelector(`.table${pointed}, .table :focus-visible`));
 }
 
 /** `columns` is `{heading: record => cell}`. On a phone, each row becomes a block of headings and cells. */
 export function Table({ columns, records, empty, keyOf = (record) => record.id ?? record.name }) {
-  const [shown, isBehind, listeners] = useSteady(records, keyOf);
-  if (!shown.length) return html`<${Empty}>${empty}<//>`;
+  const [shown, [, redraw]] = [useRef([]), useState()];
+  const latest = new Map(records.map((record) => [keyOf(record), record]));
+  shown.current = shown.current.length && isHeld() ? shown.current.map((old) => latest.get(keyOf(old)) ?? old) : records;
+  if (!shown.current.length) return html`<${Empty}>${empty}<//>`;
+  const isBehind = records.length !== shown.current.length || records.some((record, at) => record !== shown.current[at]);
   const entries = Object.entries(columns);
-  const row = (record) => html`<tr key=${keyOf(record)}>
+  const row = (record) => html`<tr key=${keyOf(record)} class=${latest.has(keyOf(record)) ? "" : "stale"}>
     ${entries.map(([name, show]) => html`<td data-label=${name}><div>${cell(show(record))}</div></td>`)}
   </tr>`;
-  return html`<div class="table" ...${listeners}>
+  const catchUp = () => setTimeout(() => redraw({}));
+  return html`<div class="table" onPointerLeave=${catchUp} onFocusOut=${catchUp}>
     <table>
       <thead><tr>${entries.map(([name]) => html`<th scope="col">${name}</th>`)}</tr></thead>
-      <tbody>${shown.map(row)}</tbody>
+      <tbody>${shown.current.map(row)}</tbody>
     </table>
-    ${isBehind && html`<span class="held">New rows wait until you leave the table</span>`}
+    ${isBehind && html`<span class="held">Paused while you are in the table. Hatched rows are out of date.</span>`}
   </div>`;
 }
 

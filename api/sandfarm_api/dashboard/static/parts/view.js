@@ -2,14 +2,14 @@
 
 import { h } from "preact";
 import htm from "sandfarm/vendor/htm.mjs";
-import { useEffect } from "sandfarm/vendor/hooks.mjs";
+import { useLayoutEffect } from "sandfarm/vendor/hooks.mjs";
 
 export { render } from "preact";
 export { useEffect, useLayoutEffect, useRef, useState } from "sandfarm/vendor/hooks.mjs";
 export const html = htm.bind(h);
 
 export function useEvent(target, name, listener) {
-  useEffect(() => {
+  useLayoutEffect(() => {
     target.addEventListener(name, listener);
     return () => target.removeEventListener(name, listener);
   });

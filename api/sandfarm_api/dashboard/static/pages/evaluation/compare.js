@@ -1,9 +1,10 @@
 // Two evaluations side by side, and the tasks on which they differ.
 
-import { get, path } from "../../parts/api.js";
+import { ApiError, get, path } from "../../parts/api.js";
 import { link, muted, number, percent } from "../../parts/format.js";
 import { Banner, Card, Empty } from "../../parts/layout.js";
 import { Loaded, ONCE, useLive } from "../../parts/live.js";
+import { isOnePart } from "../../parts/route.js";
 import { Choice, Search, Table } from "../../parts/table.js";
 import { html } from "../../parts/view.js";
 import { figuresOf, interval, NotEnded, samplesLink } from "./results.js";
@@ -24,6 +25,7 @@ function pairsOf(mine, theirs) {
 }
 
 async function compare(ids) {
+  if (!ids.every(isOnePart)) throw new ApiError("that is no evaluation's id", 400);
   const [mine, theirs] = await Promise.all(ids.map((id) => get(path`evaluations/${id}/score`, { by_task: true })));
   const [pairs, figures] = [pairsOf(mine, theirs), [mine, theirs].map(figuresOf)];
   const names = [...new Set(figures.flat().map(({ name }) => name))];

@@ -10,18 +10,23 @@ import { html } from "../../parts/view.js";
 
 const [SIGKILL, SIGTERM] = [9, 15];
 
+const takesCalls = ({ state, pending }) => state === "running" && (!pending || pending === "sandbox.checkpoint");
+
+/** For `useLive`. The record on the page may be from before a pause. */
+export const onceIfAwake = (route) => ({ ...ONCE, mayLoad: () => get(route).then(takesCalls) });
+
 export const inside = (Tab, what) => (properties) => {
-  const { state, pending } = properties.sandbox;
-  if (state === "running" && (!pending || pending === "sandbox.checkpoint")) return html`<${Tab} ...${properties} />`;
+  const { state } = properties.sandbox;
+  if (takesCalls(properties.sandbox)) return html`<${Tab} ...${properties} />`;
   const advice = state === "paused" || state === "suspended" ? "Wake it to see its" : "Only a running sandbox shows its";
   return html`<${Card}><${Empty}>This sandbox is ${state === "running" ? "busy" : state}. ${advice} ${what}.<//><//>`;
 };
 
 export const Refresh = () => html`<button onClick=${refresh}>Refresh</button>`;
 
-function Listed({ title, route, ...table }) {
+function Listed({ title, route, part, ...table }) {
   return html`<${Card} title=${title} tools=${html`<${Refresh} />`}>
-    <${Loaded} live=${useLive(() => get(route), "", ONCE)}>${({ data }) => html`<${Table} records=${data} ...${table} />`}<//>
+    <${Loaded} live=${useLive(() => get(`${route}/${part}`), "", onceIfAwake(route))}>${({ data }) => html`<${Table} records=${data} ...${table} />`}<//>
   <//>`;
 }
 
@@ -40,7 +45,7 @@ export function Processes({ route }) {
       ${signal(command, "Kill", SIGKILL, "Its whole process tree ends at once.")}
     </div>`,
   };
-  return html`<${Listed} title="Running commands" route="${route}/processes" columns=${columns}
+  return html`<${Listed} title="Running commands" route=${route} part="processes" columns=${columns}
     keyOf=${(command) => command.session_id} empty="No command is running." />`;
 }
 
@@ -65,5 +70,5 @@ export function Ports({ route }) {
           <//>`}
     </div>`,
   };
-  return html`<${Listed} title="Ports" route="${route}/ports" columns=${columns} keyOf=${({ port }) => port} empty="Nothing is listening." />`;
+  return html`<${Listed} title="Ports" route=${route} part="ports" columns=${columns} keyOf=${({ port }) => port} empty="Nothing is listening." />`;
 }

@@ -20,7 +20,7 @@ export class Shell {
   #inputOffset = 0;
   #untaken = []; // input that the shell has yet to take
 
-  /** `listener` has `output(data, done)`, `status(text)` and `end(text)`. */
+  /** `listener` has `output(data, done)`, `status(text)`, `end(text)` and `isAwake()`. Any message would wake a sandbox. */
   constructor(listener) {
     this.#listener = listener;
   }
@@ -54,12 +54,12 @@ export class Shell {
 
   resize(size) {
     this.#size = size;
-    if (this.#isAttached) this.#tell({ type: "resize", ...size });
+    if (this.#isAttached && this.#listener.isAwake()) this.#tell({ type: "resize", ...size });
   }
 
   /** A sandbox that is asleep is left so, and its shell with it. */
   hangUp() {
-    if (this.#isAttached) this.#hangUpNow();
+    if (this.#isAttached && this.#listener.isAwake()) this.#hangUpNow();
     else if (this.#socket?.readyState === WebSocket.OPEN) this.#socket.close();
     this.#end("closed");
   }
@@ -111,7 +111,7 @@ export class Shell {
   }
 
   #hear(message) {
-    if (this.#isOver) return this.#hangUpNow(); // It was closed while it connected.
+    if (this.#isOver) return message.type === "attached" && this.#listener.isAwake() ? this.#hangUpNow() : this.#socket.close(); // It was closed while it connected.
     switch (message.type) {
       case "attached":
         this.#isAttached = true;

@@ -56,10 +56,16 @@ function Screen({ sandboxId, listener }) {
 export function Terminal({ sandbox }) {
   const [{ opened, status, isOver }, setState] = useState({ opened: 0, isOver: true });
   const report = (changes) => setState((now) => (now.opened === opened ? { ...now, ...changes } : now));
-  const listener = { status: (text) => report({ status: text }), end: (text) => report({ status: text, isOver: true }) };
+  const isAwake = useRef();
+  isAwake.current = sandbox.state === "running";
+  const listener = {
+    status: (text) => report({ status: text }),
+    end: (text) => report({ status: text, isOver: true }),
+    isAwake: () => isAwake.current,
+  };
   const isAlive = Boolean(sandbox.started_at) && !sandbox.end_reason;
   const tools = html`
-    <span role="status" class="muted">${status}</span>
+    <span role="status" class="muted">${isOver || sandbox.state !== "paused" ? status : "asleep: type to wake it"}</span>
     ${isOver && isAlive && html`<button class="primary" onClick=${() => setState({ opened: opened + 1, status: "connecting…" })}>Open terminal</button>`}`;
   return html`<${Card} title="Terminal" tools=${tools}>
     ${opened
