@@ -94,9 +94,9 @@ def test_reading_an_evaluation_and_comparing_it_with_another(visitor, key, clien
     expect(report.locator("details:visible")).to_have_count(4)
     reason = report.locator(".reason").filter(has_text="the end")
     assert reason.evaluate("(node) => node.getBoundingClientRect().right <= document.documentElement.clientWidth")
-    visitor.audit()
     report.get_by_label("failed (3)").uncheck()
     expect(report.locator("details:visible")).to_have_count(1)
+    visitor.audit()
     assert visitor.download("Download").startswith(b"<!DOCTYPE html>")
 
     visitor.follow("Compare")

@@ -142,7 +142,7 @@ def test_a_read_only_key_sees_every_record_and_is_offered_nothing_that_it_may_no
         f"builds/{build.id}": "A read-only key cannot see",
         f"snapshots/{snapshot.id}": sandbox.id,
         f"volumes/{volume.id}": sandbox.id,
-        f"operations/{snapshot.operation_id}": "Timeline",
+        f"operations/{sandbox.refresh().operation_id}": "Timeline",
         f"projects/{project}": "queued_jobs",
     }
 

@@ -19,4 +19,9 @@ local function refuse(code, message, details)
   return {refused = code, message = message, details = details}
 end
 
-return {now = now, key = key, refuse = refuse}
+-- A full Redis refuses only a script's first write, and never a DEL. What frees memory must go on.
+local function write_even_if_full()
+  redis.call('DEL', key('nothing'))
+end
+
+return {now = now, key = key, refuse = refuse, write_even_if_full = write_even_if_full}

@@ -15,7 +15,7 @@ local due = require('upkeep.due')
 local key, now = base.key, base.now
 local actions = {}
 
-due.write_even_if_full()
+base.write_even_if_full()
 
 local LONGEST_UNATTENDED_MS = 24 * 3600 * 1000  -- for which a command alone keeps a sandbox from its rest
 local RETRIED_SUSPENDS = 5  -- after a minute, then two, and so on

@@ -6,11 +6,6 @@ local key = base.key
 
 local POSTPONEMENT_MS = 5000
 
--- A full Redis refuses only a script's first write, and never a DEL. Without retention, it would stay full.
-local function write_even_if_full()
-  redis.call('DEL', key('nothing'))
-end
-
 -- It is put off first, so that a record on which an action fails does not stand in the way of the others.
 local function first(name, time)
   local id = redis.call('ZRANGEBYSCORE', key(name), '-inf', time, 'LIMIT', 0, 1)[1]
@@ -20,4 +15,4 @@ local function first(name, time)
   return id
 end
 
-return {POSTPONEMENT_MS = POSTPONEMENT_MS, write_even_if_full = write_even_if_full, first = first}
+return {POSTPONEMENT_MS = POSTPONEMENT_MS, first = first}

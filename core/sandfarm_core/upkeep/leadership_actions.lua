@@ -1,12 +1,11 @@
 -- The actions of `leadership.py`.
 
 local base = require('redis.base')
-local due = require('upkeep.due')
 
 local key = base.key
 local actions = {}
 
-due.write_even_if_full()
+base.write_even_if_full()
 
 function actions.lead(request)
   local leader = redis.call('GET', key('scheduler-lease'))

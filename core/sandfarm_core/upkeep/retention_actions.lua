@@ -9,7 +9,7 @@ local due = require('upkeep.due')
 local key, now = base.key, base.now
 local actions = {}
 
-due.write_even_if_full()
+base.write_even_if_full()
 
 local EVALUATIONS_EXAMINED = 200
 

@@ -1,7 +1,6 @@
 -- The actions of `store.py`, which lists the keys.
 
 local base = require('redis.base')
-local due = require('upkeep.due')
 
 local key, now, refuse = base.key, base.now, base.refuse
 local actions = {}
@@ -31,7 +30,7 @@ end
 function actions.claim(request)
   local claimed = {}
   for _, name in ipairs(redis.call('ZRANGEBYSCORE', key('webhooks-due'), '-inf', now, 'LIMIT', 0, request.limit)) do
-    due.write_even_if_full()
+    base.write_even_if_full()
     local status = key('webhook', string.match(name, ' (.+)'), 'status')
     local held_until = tonumber(redis.call('HGET', status, 'held_until') or 0)
     if held_until <= now then
@@ -49,7 +48,7 @@ function actions.settle(request)
   if redis.call('HEXISTS', key('project', request.project, 'webhooks'), request.id) == 0 then
     return
   end
-  due.write_even_if_full()
+  base.write_even_if_full()
   for _, name in ipairs({'delivered', 'dropped'}) do
     local count, bytes = 0, 0
     for _, entry in ipairs(request[name]) do

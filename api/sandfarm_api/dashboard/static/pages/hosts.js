@@ -17,7 +17,7 @@ const status = (host) => badge(isSilent(host) ? "silent" : host.state);
 const MOVE_COLUMNS = {
   Sandbox: ({ id, project }) => (project === session.project ? link("sandboxes", id) : code(id)),
   Project: ({ project }) => link("projects", project, project),
-  "A drain leaves it": (move) => move.outcome,
+  "After a drain": (move) => move.outcome,
 };
 
 const moves = ({ sandboxes }) => html`

@@ -25,7 +25,7 @@ function Tiles({ stats: { sandboxes, jobs, evaluations, capacity, job_outcomes: 
       ${muted(`${number(sandboxes.queued)} queued · ${number(asleep)} asleep`)}<//>
     <${Tile} title="Running jobs" href="#jobs" value=${number(jobs.running)}>${muted(`${number(jobs.queued)} queued`)}<//>
     <${Tile} title="Failed jobs" href="#jobs?show=failed" value=${number(wrong)}>
-      ${muted(`in all, beside ${number(went.ok)} that went well`)}<//>
+      ${muted(`of ${number(wrong + went.ok + went.canceled)} in all`)}<//>
     <${Tile} title="Running evaluations" href="#evaluations" value=${number(evaluations.running)}>
       ${muted(`${number(evaluations.queued)} queued · ${number(sum(judged, DOUBTFUL))} incomplete`)}<//>
     ${capacity && html`

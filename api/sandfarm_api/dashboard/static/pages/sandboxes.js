@@ -68,7 +68,7 @@ function Lifecycle({ sandbox, route }) {
       <${Action} label="Fork" run=${() => goAfter(begin("fork"), ({ forks }) => path`#sandboxes/${forks[0].id}`)} />
       <${Action} label="Extend" title="Set how much longer it lives" verb="Set"
         run=${({ minutes }) => call("PATCH", route, { lifetime: 60 * minutes, on_expiry: sandbox.on_expiry })}>
-        <p>As things stand, it ${FACTS.Lifetime(sandbox)}. At the new time it ${EXPIRY_WORDS[sandbox.on_expiry]}, even if it is in use.</p>
+        <p>As things stand, it ${lifetime(sandbox)}. At the new time it will ${EXPIRY_WORDS[sandbox.on_expiry]}, even if it is in use.</p>
         <${Field} label="Minutes from now" name="minutes" type="number" min="1" defaultValue="60" required />
       <//>`}
     <${Action} danger label="Delete" verb="Delete the sandbox" title="Delete this sandbox?" run=${() => operate("DELETE", route)}>
@@ -77,14 +77,19 @@ function Lifecycle({ sandbox, route }) {
   </div>`;
 }
 
-const EXPIRY_WORDS = { end: "ends", pause: "pauses", suspend: "is suspended", suspend_disk: "is suspended", keep: "goes to sleep" };
+const EXPIRY_WORDS = { end: "end", pause: "be paused", suspend: "be suspended", suspend_disk: "be suspended", keep: "go to sleep" };
+
+function lifetime({ ended_at, expires_at, on_expiry, clock_stopped_at, lifetime: stated }) {
+  if (ended_at || !expires_at) return ended_at && html`ended at ${moment(ended_at)}`;
+  if (clock_stopped_at) return html`is kept until ${moment(expires_at)}`;
+  return html`will ${EXPIRY_WORDS[on_expiry]} at ${moment(expires_at)}${!stated && ", unless it is used"}`;
+}
 
 const FACTS = {
   ...without(SANDBOX_COLUMNS, "Sandbox", "State"),
   Disk: (sandbox) => size(sandbox.disk_mib),
   Isolation: (sandbox) => sandbox.isolation,
-  Lifetime: ({ ended_at, expires_at, on_expiry, clock_stopped_at }) =>
-    ended_at ? html`ended ${moment(ended_at)}` : expires_at && html`${clock_stopped_at ? "is kept until" : EXPIRY_WORDS[on_expiry]} ${moment(expires_at)}`,
+  Lifetime: lifetime,
   "Made from": ({ origin }) => link(origin?.startsWith("snap") ? "snapshots" : "sandboxes", origin),
   Volumes: mounts,
 };
