@@ -101,8 +101,8 @@ class Visitor:
             )
         if not self.page.evaluate("'axe' in window"):
             self.page.evaluate(AXE.read_text())
-        assert self.page.evaluate(_SERIOUS) == []
-        assert self.page.evaluate(_CUT_OFF) == []
+        faults = [*self.page.evaluate(_SERIOUS), *self.page.evaluate(_CUT_OFF)]
+        assert not faults, faults
         assert self.page.locator("#injected, img[src=x]").count() == 0
 
     def _tab_to(self, target):
