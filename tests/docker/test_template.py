@@ -27,7 +27,7 @@ def test_a_farm_of_containers_refuses_it_and_says_why(client):
 
 def test_a_build_needs_a_microvm_if_any_of_its_stages_does(container_farm):
     template = Template(name="with-docker", release="with-docker", needs_microvm=True)
-    container_farm.store.templates.point(Tag(owner="stages", template=template))
+    container_farm.store.templates.tags.point(Tag(owner="stages", template=template))
     dockerfile = "FROM with-docker AS first\nFROM base\nCOPY --from=first /out /"
 
     with (
