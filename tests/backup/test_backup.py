@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from sandfarm_core.backup import archive as backup
 from sandfarm_core.backup.durable import Durable, StoredFolders
 from sandfarm_core.errors import SandfarmError
-from sandfarm_core.sealing import generate_secrets_key
+from sandfarm_core.sealing import Sealer, generate_secrets_key
 from sandfarm_core.states import OperationKind as Kind
 from sandfarm_core.storage.chunks import BUILT_IN
 from sandfarm_core.storage.objects import FolderStore
@@ -195,6 +195,17 @@ def test_a_backup_that_does_not_name_its_store_restores_its_keys(world, stores, 
     backup.restore(moved(world, tmp_path / "new"), stores[1], print)
 
     assert world.store.api_keys.find("kept") == key
+
+
+def test_a_webhook_comes_back_with_its_secret(world, stores):
+    sealer = Sealer(world.settings.secrets_key)
+    webhook = world.store.webhooks.add("p", "https://example.com", [], sealer, "whsec_AAAA")
+    backup.back_up(world.settings, stores[1], print)
+    world.redis.flushall()
+
+    backup.restore(world.settings, stores[1], print)
+
+    assert (world.store.webhooks.all("p"), world.store.webhooks.secret_of(webhook, sealer)) == ([webhook], "whsec_AAAA")
 
 
 def test_a_backup_opens_only_with_its_secrets_key(world, stores):

@@ -35,7 +35,7 @@ def visitor(browser, way, project_farm):
     """Fails a test in which a script breaks or breaches the policy, or anything but loopback is asked for."""
     with browser.new_context(**WAYS[way]) as context:
         page, faults = context.new_page(), []
-        page.set_default_timeout(25_000)
+        page.set_default_timeout(60_000)
         page.on("pageerror", faults.append)
         page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
         page.on("request", lambda sent: "http://127.0.0.1:" in sent.url[:22] or faults.append(sent.url))

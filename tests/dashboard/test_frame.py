@@ -53,7 +53,16 @@ def test_an_address_that_leads_nowhere_says_so(visitor, key, mine):
         visitor.open(f"{section.lower()}/gone{section[:3].lower()}")
         visitor.sees("Not found", f"'gone{section[:3].lower()}'")
     visitor.audit()
-    for place in ("nothing", "constructor", "jobs/..", "sandboxes/a%2Fprocesses", "%E0", "volumes/a/b", "jobs/a/b/c", "overview/a"):
+    for place in (
+        "nothing",
+        "constructor",
+        "jobs/..",
+        "sandboxes/a%2Fprocesses",
+        "%E0",
+        "volumes/a/b",
+        "jobs/a/b/c",
+        "overview/a",
+    ):
         visitor.open(place)
         visitor.sees(f"There is no page called {place}.")
     visitor.open(f"sandboxes/{mine.id}/nothing")

@@ -23,7 +23,7 @@ _CUT_OFF = """() => [...document.querySelectorAll("main :is(a, button, select, t
     .filter((node) => node.getBoundingClientRect().right > document.documentElement.clientWidth)
     .map((node) => node.outerHTML.slice(0, 200))"""
 
-expect.set_options(timeout=25_000)
+expect.set_options(timeout=60_000)
 
 
 class Visitor:

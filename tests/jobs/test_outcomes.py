@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from sandfarm import Client, NotFound
+from sandfarm import NotFound
 
 COMMANDS = {
     "ok": ("true", {}),
@@ -48,7 +48,7 @@ def test_the_command_filters_by_outcome_and_runs_a_job_again(container_farm):
     assert (again["id"] != job.id, again["labels"]) == (True, job.labels)
 
 
-def test_a_job_that_is_run_again_gets_all_that_the_first_did(container_farm, client, http):
+def test_a_job_that_is_run_again_gets_all_that_the_first_did(container_farm, client, stranger, http):
     client.volumes.create("runs", size_mib=256)
     command = "cat - note; echo $WORD $PWD $(id -un) $https_proxy; echo run >> /runs/log; cp /runs/log kept"
     options = {"stdin": b"\xffin ", "files": {"note": "file "}, "env": {"WORD": "hush"}, "cwd": "/tmp", "user": "root"}
@@ -65,7 +65,7 @@ def test_a_job_that_is_run_again_gets_all_that_the_first_did(container_farm, cli
     assert stored[0].template.network == stored[1].template.network is not None
     shown = {"command": command, "cwd": "/tmp", "user": "root", "timeout": 77, "env": ["WORD"], "files": ["note"]}
     assert http.get(f"/v1/jobs/{again.id}/input").json() == shown | {"collect": ["kept"]}
-    with Client(container_farm.url, container_farm.new_project_key()) as stranger, pytest.raises(NotFound):
+    with pytest.raises(NotFound):
         stranger.jobs.rerun(first.id)
 
 

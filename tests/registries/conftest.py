@@ -8,7 +8,6 @@ from types import SimpleNamespace
 
 import pytest
 
-from sandfarm import Client
 from sandfarm_cli.hosting.embedded.supervisor import free_port
 from tests.support.fleet import Fleet
 from tests.support.processes import SANDFARM, clean_environment
@@ -77,21 +76,8 @@ def front(importers, servers):
 
 
 @pytest.fixture
-def key(importers):
-    """Of a new project."""
-    return importers.new_project_key()
-
-
-@pytest.fixture
-def client(importers, key):
-    with Client(importers.url, key) as made:
-        yield made
-
-
-@pytest.fixture
-def stranger(importers):
-    with Client(importers.url, importers.new_project_key()) as made:
-        yield made
+def project_farm(importers):
+    return importers
 
 
 @pytest.fixture

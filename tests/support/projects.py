@@ -32,5 +32,12 @@ def client(project_farm, key):
 
 
 @pytest.fixture
+def stranger(project_farm):
+    """A client of another new project."""
+    with Client(project_farm.url, project_farm.new_project_key()) as connected:
+        yield connected
+
+
+@pytest.fixture
 def mine(client):
     return client.create()

@@ -1,6 +1,5 @@
 import pytest
 
-from sandfarm import Client
 from tests.support.fleet import Fleet
 from tests.support.registry import Registry, busybox_layer
 
@@ -34,13 +33,5 @@ def builders(workspace, folder_store, registry, locked_registry):
 
 
 @pytest.fixture
-def client(builders):
-    """Of a new project."""
-    with Client(builders.url, builders.new_project_key()) as made:
-        yield made
-
-
-@pytest.fixture
-def stranger(builders):
-    with Client(builders.url, builders.new_project_key()) as made:
-        yield made
+def project_farm(builders):
+    return builders

@@ -8,7 +8,6 @@ from contextlib import suppress
 import pytest
 import standardwebhooks
 
-from sandfarm import Client
 from sandfarm_core.sealing import Sealer, generate_secrets_key
 from tests.support.processes import eventually
 from tests.webhooks.conftest import Receiver
@@ -67,17 +66,16 @@ def test_a_receiver_that_is_down_misses_nothing_even_if_the_api_restarts(project
     assert sorted(event["data"]["id"] for event in events_of(receiver)) == sorted(ids)
 
 
-def test_a_receiver_that_hangs_delays_no_other_project(project_farm, client, receivers):
+def test_a_receiver_that_hangs_delays_no_other_project(client, stranger, receivers):
     (slow, quick), released, in_flight = receivers, threading.Event(), []
     slow.answer = lambda request: in_flight.append(request) or (released.wait(120) and 204)
     hung = client.webhooks.create(slow.url, events=["job.queued"])
     end_jobs(client, 50)
     eventually(lambda: len(in_flight) == 16)
 
-    with Client(project_farm.url, project_farm.new_project_key()) as other:
-        webhook, ids = other.webhooks.create(quick.url, events=["job.queued"]), end_jobs(other, 50)
-        settled(other, webhook, 50)
-        other.webhooks.delete(webhook.id)
+    webhook, ids = stranger.webhooks.create(quick.url, events=["job.queued"]), end_jobs(stranger, 50)
+    settled(stranger, webhook, 50)
+    stranger.webhooks.delete(webhook.id)
 
     assert (slow.taken, {event["data"]["id"] for event in events_of(quick)}) == ([], set(ids))
     released.set()

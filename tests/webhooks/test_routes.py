@@ -3,7 +3,7 @@ import json
 import pytest
 from urllib3.util import parse_url
 
-from sandfarm import Client, InvalidRequest, NotFound, SandfarmError
+from sandfarm import InvalidRequest, NotFound, SandfarmError
 from sandfarm_api.webhooks.receiver import admit
 from sandfarm_core.network.reach import Reach, Refused, Surroundings
 from sandfarm_core.sealing import Sealer
@@ -56,7 +56,7 @@ def test_each_delivery_checks_the_address_again(project_farm, client, receivers)
     assert "not on the public internet" in eventually(lambda: client.webhooks.get(webhook.id).last_error)
 
 
-def test_a_project_has_only_a_few_and_sees_only_its_own(project_farm, client, receiver):
+def test_a_project_has_only_a_few_and_sees_only_its_own(project_farm, client, stranger, receiver):
     made = [client.webhooks.create(receiver.url) for _ in range(5)]
 
     with pytest.raises(SandfarmError, match="at most 5 webhooks"):
@@ -65,11 +65,10 @@ def test_a_project_has_only_a_few_and_sees_only_its_own(project_farm, client, re
         client.webhooks.create(receiver.url, events=["job.failed"])
     with pytest.raises(SandfarmError, match=r"webhooks \(5\)"):
         project_farm.client.projects.delete(client.stats().project)
-    with Client(project_farm.url, project_farm.new_project_key()) as stranger:
-        assert stranger.webhooks.list() == []
-        for attempt in (stranger.webhooks.get, stranger.webhooks.delete):
-            with pytest.raises(NotFound):
-                attempt(made[0].id)
+    assert stranger.webhooks.list() == []
+    for attempt in (stranger.webhooks.get, stranger.webhooks.delete):
+        with pytest.raises(NotFound):
+            attempt(made[0].id)
     assert {each.id for each in client.webhooks.list()} == {each.id for each in made}
 
 

@@ -27,7 +27,7 @@ function Tiles({ stats: { sandboxes, jobs, evaluations, capacity, job_outcomes: 
     <${Tile} title="Failed jobs" href="#jobs?show=failed" value=${number(wrong)}>
       ${muted(`of ${number(wrong + went.ok + went.canceled)} in all`)}<//>
     <${Tile} title="Running evaluations" href="#evaluations" value=${number(evaluations.running)}>
-      ${muted(`${number(evaluations.queued)} queued · ${number(sum(judged, DOUBTFUL))} incomplete`)}<//>
+      ${muted(`${number(evaluations.queued)} queued · ${number(sum(judged, DOUBTFUL))}\u00a0incomplete`)}<//>
     ${capacity && html`
       <${Tile} title="Ready hosts" href="#hosts" value=${number(capacity.hosts)} isBad=${!capacity.hosts}>
         ${muted(`${capacity.silent_hosts} silent · ${capacity.draining_hosts} drained`)}<//>
