@@ -247,7 +247,8 @@ def test_the_command_takes_a_job_from_submission_to_download(container_farm, tmp
     assert job("logs", "-f", job_id).stdout == b"file stdin"
     waited = job("wait", job_id, "--json")
     assert (waited.returncode, json.loads(waited.stdout)["result"]["artifacts"]) == (4, 1)
-    assert job("list", "-l", "via=command").stdout.splitlines()[1].split()[:3] == [job_id, b"succeeded", b"4"]
+    listed = job("list", "-l", "via=command").stdout.splitlines()[1].split()
+    assert listed[:4] == [job_id, b"succeeded", b"error", b"4"]
     assert job("download", job_id, "--to", tmp_path / "got").returncode == 0
     assert (tmp_path / "got/tmp/out").read_text() == "file stdin"
 
