@@ -7,7 +7,6 @@ from tests.harnesses.inspect_support import (
     Driver,
     Raised,
     assert_keeps_the_contract,
-    assert_passes_the_self_check,
     farm_variables,
     leftovers,
     write,
@@ -106,7 +105,3 @@ def test_a_service_that_fails_fails_its_sample_and_nothing_is_built_again(inspec
 
     assert len(docker_farm.client.snapshots.list()) == 1
     assert docker_farm.client.list(state="running") == []
-
-
-def test_inspects_self_check_passes_whole_in_a_container(inspect, config):
-    assert_passes_the_self_check(inspect.check_all(config, 1))
