@@ -1,8 +1,10 @@
 """A project of its own for each test."""
 
+from contextlib import suppress
+
 import pytest
 
-from sandfarm import Client
+from sandfarm import AuthenticationError, Client
 
 
 @pytest.fixture
@@ -27,8 +29,9 @@ def http(project_farm, key):
 def client(project_farm, key):
     with Client(project_farm.url, key) as connected:
         yield connected
-        for sandbox in connected.list():
-            sandbox.delete()
+        with suppress(AuthenticationError):  # The test has deleted its project.
+            for sandbox in connected.list():
+                sandbox.delete()
 
 
 @pytest.fixture
