@@ -1,5 +1,6 @@
 """What the first release stored, made by its own code, which comes from the repository's history."""
 
+import importlib.metadata
 import json
 import shutil
 import subprocess
@@ -28,6 +29,11 @@ def released_code(workspace):
     folder.mkdir()
     archive = subprocess.run(["git", "archive", RELEASE, *PARTS], cwd=ROOT, capture_output=True, check=True).stdout
     subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+    # Its lab installs what the package's metadata asks for, and would take today's extras for requirements.
+    needs = [line for line in importlib.metadata.requires("sandfarm") if "extra ==" not in line]
+    (about := folder / "cli" / "sandfarm-0.1.0.dist-info").mkdir()
+    fields = ["Name: sandfarm", "Version: 0.1.0", *(f"Requires-Dist: {line}" for line in needs)]
+    (about / "METADATA").write_text("\n".join(fields))
     return ":".join(str(folder / part) for part in PARTS)
 
 
