@@ -55,7 +55,8 @@ def qemu_argv(
         # Software emulation only. It offers AMD-V to its guest, whatever the real CPU has.
         *("-accel", "tcg", "-cpu", "max,+svm,+npt"),
         # With room for only one CPU, QEMU leaves out memory barriers, and a virtio queue can stall for good.
-        *("-smp", f"{CPUS},maxcpus={CPUS + 1}"),
+        # A spare core, unlike a spare socket, would change the CPU's flags, and earlier saves would load nowhere.
+        *("-smp", f"{CPUS},maxcpus={CPUS + 1},sockets={CPUS + 1},cores=1"),
         # `-M microvm` hangs. The memory is shared because virtiofsd must map it.
         *("-M", "q35,memory-backend=ram", "-object", f"memory-backend-memfd,id=ram,size={MEMORY_MIB}M,share=on"),
         *("-nodefaults", "-display", "none", "-no-reboot"),
