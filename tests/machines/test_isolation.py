@@ -182,3 +182,10 @@ def test_a_sandbox_cannot_hide_from_its_delete_in_a_cgroup_of_its_own(farm, sand
 
     assert (sandbox.state, sandbox.info.end_reason) == ("ended", "deleted")
     assert machine_of(farm.worker, sandbox) is None
+
+
+def test_a_sandbox_adds_nothing_to_the_hosts_mounts(farm, sandbox):
+    machine = machine_of(farm.worker, sandbox)
+
+    assert farm.worker.shell(f"grep -c {machine.name} /proc/self/mountinfo") == "0"
+    assert "uplink" in farm.worker.shell(f"nsenter --net={machine}/netns ip -brief link")

@@ -88,7 +88,7 @@ class Host(ExitStack):
         return sum(path.stat().st_blocks * 512 for path in self.sparse_files())
 
     def servers(self):
-        return [pid for pid in self.folder.drive_servers._pids() if read_or_empty(Path(f"/proc/{pid}/cmdline"))]
+        return [pid for pid in self.folder.drive_servers.pids() if read_or_empty(Path(f"/proc/{pid}/cmdline"))]
 
 
 @pytest.fixture

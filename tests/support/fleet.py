@@ -109,13 +109,15 @@ def leftovers(host):
 
 
 def leftovers_by_kind(host):
-    root, cgroup = str(host.root), host.cgroup.name
+    root, cgroup = str(host.root), f"{host.cgroup.name}/m"  # as the id of each machine begins
     hierarchies = [Path("/sys/fs/cgroup"), *Path("/sys/fs/cgroup").iterdir()]
-    mounts = Path("/proc/self/mountinfo").read_text().splitlines()
+    tables = [read_or_empty(Path(f"/proc/{pid}/mountinfo")) for pid in ("self", *host.keeper.cgroup.pids())]
+    ours, *keepers = (table.splitlines() for table in tables)
     return {
         "files": [*host.machines.glob("*"), *host.gateway.glob("*")],
-        "cgroups": [path for hierarchy in hierarchies for path in hierarchy.glob(f"{cgroup}/*/")],
-        "mounts": [line for line in mounts if f"{root}/machines" in line],
+        "cgroups": [path for hierarchy in hierarchies for path in hierarchy.glob(f"{cgroup}*/")],
+        "mounts": [line for line in ours if f"{root}/machines" in line],
+        "namespaces": [line for table in keepers for line in table if " nsfs " in line],
         "loop devices": [p for p in Path("/sys/block").glob("loop*/loop/backing_file") if root in read_or_empty(p)],
         "processes": [path.parent for path in Path("/proc").glob("[0-9]*/cgroup") if is_live_member(path, cgroup)],
     }

@@ -54,8 +54,7 @@ class Cgroup:
         if is_v2() or isolation is Isolation.CONTAINER:
             return _counters(self.unified / "cpu.stat")["usage_usec"] / 1e6
         # On v1, Firecracker joins no cgroup that counts. It is one process all its life, and the kernel counts that.
-        pids = (ROOT / "pids" / self.name / "cgroup.procs").read_text().split()
-        statuses = (Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for pid in pids)
+        statuses = (Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for pid in self.pids())
         return sum(int(fields[11]) + int(fields[12]) for fields in statuses) / os.sysconf("SC_CLK_TCK")
 
     def memory_bytes(self) -> tuple[int, int]:
@@ -94,9 +93,14 @@ class Cgroup:
         return limits
 
     def admit(self, pid: int) -> None:
-        """Make the cgroup without limits, and move a process there so that it can be found again."""
-        self._file("pids.max").parent.mkdir(parents=True, exist_ok=True)
-        self._file("pids.max").with_name("cgroup.procs").write_text(str(pid))
+        """Make the cgroup without limits, and move a process there so that it can be found again.
+
+        It leaves the worker's cgroups in every hierarchy, or it would be ended with the worker's container.
+        """
+        own = self._file("pids.max").parent
+        own.mkdir(parents=True, exist_ok=True)
+        for members in [*([] if is_v2() else ROOT.glob("*/cgroup.procs")), own / "cgroup.procs"]:
+            members.write_text(str(pid))
 
     def limit_memory(self, memory_mib: int) -> None:
         if is_v2():
@@ -122,8 +126,17 @@ class Cgroup:
     def thaw(self) -> None:
         (self.unified / "cgroup.freeze").write_text("0")
 
+    def pids(self) -> list[int]:
+        """With those in cgroups below this one, into which root in a container can move its processes.
+
+        One that is outside our PID namespace, as KVM's kernel threads are for a worker in a container, is listed as 0.
+        To `kill`, that would mean the worker's own process group.
+        """
+        folders = [Path(folder) for folder, _, _ in os.walk(self._file("pids.max").parent)]
+        return [int(pid) for folder in folders for pid in _read(folder / "cgroup.procs").split() if pid != "0"]
+
     def is_populated(self) -> bool:
-        return self.has_threads() if is_v2() else bool(self._pids())
+        return self.has_threads() if is_v2() else bool(self.pids())
 
     def has_threads(self) -> bool:
         """In the v2 hierarchy, which on a v1 host only containers join."""
@@ -133,7 +146,7 @@ class Cgroup:
         """End every process. A machine's first process is the init of a PID namespace, and takes the rest along."""
         deadline = time.monotonic() + timeout_s
         while self.is_populated():
-            pids = self._pids()
+            pids = self.pids()
             if time.monotonic() > deadline:
                 raise HostError(f"processes in the cgroup {self.name} survive SIGKILL: {pids[:5]}")
             with suppress(OSError):  # Linux has it from 5.14 on.
@@ -156,11 +169,6 @@ class Cgroup:
 
     def _file(self, name: str) -> Path:
         return (ROOT if is_v2() else ROOT / name.partition(".")[0]) / self.name / name
-
-    def _pids(self) -> list[int]:
-        """On v2, root in a container can move its processes into cgroups below this one."""
-        folders = [Path(folder) for folder, _, _ in os.walk(self._file("pids.max").parent)]
-        return [int(pid) for folder in folders for pid in _read(folder / "cgroup.procs").split()]
 
 
 def _read(path: Path) -> str:

@@ -11,7 +11,8 @@ from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-CLONE_NEWNS, CLONE_NEWNET = 0x20000, 0x40000000
+CLONE_FS, CLONE_NEWNS, CLONE_NEWNET = 0x200, 0x20000, 0x40000000
+OWN_NETWORK = "/proc/thread-self/ns/net"
 MS_RDONLY, MS_NODEV, MS_REMOUNT, MS_BIND, MS_REC, MS_PRIVATE = 1, 4, 32, 1 << 12, 1 << 14, 1 << 18
 NOBODY = 65534
 _MNT_DETACH, _UMOUNT_NOFOLLOW = 2, 8
@@ -63,6 +64,13 @@ def enter_private_mounts() -> None:
 
 def unmount(target: Path) -> None:
     _check(_libc.umount2(os.fsencode(target), _MNT_DETACH | _UMOUNT_NOFOLLOW), f"unmounting {target}")
+
+
+def replace_root(root: Path) -> None:
+    """For every process of this mount namespace, which loses all other mounts."""
+    os.chdir(root)
+    _check(_libc.pivot_root(b".", b"."), "pivot_root")
+    unmount(Path())
 
 
 def sync_file_system(folder: Path) -> None:

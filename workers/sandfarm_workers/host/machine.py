@@ -38,6 +38,7 @@ from sandfarm_workers.host.cache import Cache
 from sandfarm_workers.host.cgroups import Cgroup
 from sandfarm_workers.host.disk_copies import copy_disk
 from sandfarm_workers.host.loop_limits import LoopLimits
+from sandfarm_workers.host.namespace_keeper import NamespaceKeeper
 
 ENV_FILE, _PINS, _HELD, _MOUNTS = "env.json", "pins", "held", "mounts.json"
 
@@ -80,6 +81,7 @@ class HostFolder:
         self.cgroup = Cgroup(name, self.spare_cgroup_root)
         self.drive_servers = self.cgroup.child("drive-servers")
         self.patience_s = 30 * settings.time_scale
+        self.keeper = NamespaceKeeper(self.machines, self.cgroup.child("namespace-keeper"), self.patience_s)
 
     @contextmanager
     def exclusive_use(self) -> Iterator[None]:
@@ -126,7 +128,8 @@ class HostFolder:
         machines = self.existing_machines()
         for machine in machines:
             machine.destroy()
-        self.drive_servers.kill(self.patience_s)
+        for helpers in (self.drive_servers, self.keeper.cgroup):
+            helpers.kill(self.patience_s)
         self.cgroup.remove(self.patience_s)
         if os.path.ismount(self.spare_cgroup_root):
             linux.unmount(self.spare_cgroup_root)
@@ -187,6 +190,10 @@ class Machine:
         if self.disk.stat().st_mode & stat.S_ISVTX:
             raise HostError("writes to a volume were lost")
 
+    def keep_network(self) -> None:
+        """Make the calling thread's network namespace this machine's `network_namespace`."""
+        self._host.keeper.keep_network(self.network_namespace)
+
     def is_alive(self) -> bool:
         return self.cgroup.is_populated()
 
@@ -237,7 +244,7 @@ class Machine:
                 self._gateway_link().unlink(missing_ok=True)
             self.kill()
             self.cgroup.remove(self._host.patience_s)
-            with suppress(OSError):  # not mounted
+            with suppress(OSError):  # It is a mount only in a machine that the first release started.
                 linux.unmount(self.network_namespace)
             with suppress(FileNotFoundError):
                 shutil.rmtree(self.folder)

@@ -19,6 +19,7 @@ from typing import IO
 
 from sandfarm_core.errors import HostError
 from sandfarm_workers.host import linux
+from sandfarm_workers.host.machine import Machine
 from sandfarm_workers.host.programs import run
 
 GATEWAY, GUEST, PREFIX_LENGTH = "192.0.2.1", "192.0.2.2", 30
@@ -28,7 +29,6 @@ UPLINK = "uplink"
 _TUNSETIFF, _TUNSETPERSIST, _TUNSETOWNER = 0x400454CA, 0x400454CB, 0x400454CC
 _SIOCSIFFLAGS, _SIOCSIFADDR, _SIOCSIFNETMASK, _SIOCSIFHWADDR = 0x8914, 0x8916, 0x891C, 0x8924
 _IFF_UP, _IFF_MULTICAST, _IFF_TAP, _IFF_NO_PI, _ETHER = 1, 0x1000, 2, 0x1000, 1
-_OWN_NAMESPACE = "/proc/thread-self/ns/net"
 _PROXY_PORT, _DNS_PORT, _DIVERTED = 3129, 53, 1
 _FIREWALL = """
 table inet sandfarm
@@ -68,9 +68,9 @@ GUEST_SETUP = [
 ]
 
 
-def enter_microvm_network(pin: Path, uid: int) -> None:
+def enter_microvm_network(machine: Machine, uid: int) -> None:
     """Leave the thread in a new edge namespace, with a tap device that `uid` may open."""
-    _enter_edge(pin)
+    _enter_edge(machine)
     with open("/dev/net/tun", "r+b", 0) as tap:
         _ask_about_uplink(tap, _TUNSETIFF, struct.pack("H", _IFF_TAP | _IFF_NO_PI))
         fcntl.ioctl(tap, _TUNSETOWNER, uid)
@@ -79,23 +79,23 @@ def enter_microvm_network(pin: Path, uid: int) -> None:
 
 
 @contextmanager
-def container_network(pin: Path) -> Iterator[None]:
+def container_network(machine: Machine) -> Iterator[None]:
     """Put the thread in a new namespace for a container. By the end of the block it is linked to a new edge namespace.
 
     The host's root owns both, so root in the container can change neither.
     """
     linux.unshare(linux.CLONE_NEWNET)
-    linking = linux.start_disposable_thread(lambda: _link_to_new_edge(pin))
+    linking = linux.start_disposable_thread(lambda: _link_to_new_edge(machine))
     try:
         yield
     finally:
         linking.result()
 
 
-def _link_to_new_edge(pin: Path) -> None:
-    with open(_OWN_NAMESPACE) as guest:
+def _link_to_new_edge(machine: Machine) -> None:
+    with open(linux.OWN_NETWORK) as guest:
         peer = f"name eth0 address {GUEST_MAC} netns /proc/{os.getpid()}/fd/{guest.fileno()}"
-        _enter_edge(pin)
+        _enter_edge(machine)
         _ip([f"link add {UPLINK} type veth peer {peer}"])
         _raise_uplink()
         linux.setns(guest.fileno())
@@ -134,10 +134,9 @@ def _set_firewall(diversion: str = "") -> None:
     run("nft", "-f", "-", input=_FIREWALL.format(guest=GUEST, diversion=diversion, diverted=_DIVERTED).encode())
 
 
-def _enter_edge(pin: Path) -> None:
+def _enter_edge(machine: Machine) -> None:
     linux.unshare(linux.CLONE_NEWNET)
-    pin.touch()
-    linux.mount(_OWN_NAMESPACE, pin, flags=linux.MS_BIND)
+    machine.keep_network()
     _set_firewall()
     Path("/proc/sys/net/ipv4/icmp_ratemask").write_text("0")  # A refusal that is left out would be a timeout.
     # The firewall does not see ARP, whose forged senders would fill the neighbour table that all namespaces share.

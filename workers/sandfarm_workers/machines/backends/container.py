@@ -130,7 +130,7 @@ class ContainerBackend(Backend):
         (machine.folder / "config.json").write_text(json.dumps(configuration))
 
         def launch() -> None:
-            with container_network(machine.network_namespace):
+            with container_network(machine):
                 _stage(machine, layers, tools)
                 self._limit_disks(machine)
                 self._run_runc(machine)

@@ -94,7 +94,7 @@ class Vmm:
         ]
 
         def start_jailer() -> None:
-            enter_microvm_network(self._machine.network_namespace, self._uid)
+            enter_microvm_network(self._machine, self._uid)
             for mount in self._mounts:
                 mount()
             with self._log.open("wb") as log:
