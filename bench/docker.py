@@ -5,44 +5,45 @@ import shutil
 import subprocess
 import tempfile
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 
 from bench.namespaces import Namespace
 from bench.trials import require_output
 from sandfarm_workers.host.programs import run, search_path
 
-_UNPACKED = Path(__file__).parents[1] / ".cache" / "docker"
+UNPACKED = Path(__file__).parents[1] / ".cache" / "docker"
 _CONTAINERDS_OWN = Path("/opt/containerd")  # It makes this wherever its other folders are.
+WITHOUT_NETWORK = ["--bridge=none", "--iptables=false", "--ip-forward=false", "--ip-masq=false"]
 _START_S, _RUN_S = 120, 600
 _WITH_OWN_RUN_FOLDER = 'mount -t tmpfs run /run && exec dockerd "$@"'
 
 
 def fetch_engine() -> None:
     """It is only unpacked, since installing it would start a service. Call this while the mirror can be reached."""
-    if not _UNPACKED.exists():
-        with tempfile.TemporaryDirectory(dir=_UNPACKED.parent) as scratch:
+    if not UNPACKED.exists():
+        with tempfile.TemporaryDirectory(dir=UNPACKED.parent) as scratch:
             run("apt-get", "-qq", "download", "docker.io", "containerd", "tini", cwd=scratch)
             for package in Path(scratch).glob("*.deb"):
                 run("dpkg-deb", "--extract", package, Path(scratch, "root"))
-            Path(scratch, "root").rename(_UNPACKED)
+            Path(scratch, "root").rename(UNPACKED)
 
 
 class Docker(ExitStack):
-    def __init__(self, folder: Path, namespace: Namespace, insecure_registry: str) -> None:
-        """`env` leads its command to it."""
+    def __init__(self, folder: Path, namespace: Namespace | None, *options: str) -> None:
+        """`env` leads its command to it. Without a namespace it has no network of its own, and touches no firewall."""
         super().__init__()
         folder.mkdir()
         if not _CONTAINERDS_OWN.exists():
             self.callback(shutil.rmtree, _CONTAINERDS_OWN, ignore_errors=True)
         address = f"unix://{folder}/docker.sock"
-        path = os.pathsep.join([f"{_UNPACKED}/usr/bin", f"{_UNPACKED}/usr/sbin", search_path()])
+        path = os.pathsep.join([f"{UNPACKED}/usr/bin", f"{UNPACKED}/usr/sbin", search_path()])
         self.env = {"PATH": path, "DOCKER_HOST": address, "HOME": str(folder)}
         (folder / "daemon.json").write_text(f'{{"deprecated-key-path": "{folder}/key.json"}}')  # or it is in /etc
-        options = ["--host", address, "--data-root", f"{folder}/data", "--config-file", f"{folder}/daemon.json"]
-        argv = ["unshare", "--mount", "sh", "-c", _WITH_OWN_RUN_FOLDER, "sh", *options]
-        with namespace.entered(), (folder / "log").open("wb") as log:
-            argv += ["--insecure-registry", insecure_registry]
+        places = ["--host", address, "--data-root", f"{folder}/data", "--config-file", f"{folder}/daemon.json"]
+        argv = ["unshare", "--mount", "sh", "-c", _WITH_OWN_RUN_FOLDER, "sh", *places, *options]
+        argv += [] if namespace else WITHOUT_NETWORK
+        with namespace.entered() if namespace else nullcontext(), (folder / "log").open("wb") as log:
             self._engine = subprocess.Popen(argv, env=self.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
         self.callback(self._engine.wait)
         self.callback(self._engine.terminate)

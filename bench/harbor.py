@@ -39,7 +39,7 @@ def run(options: argparse.Namespace) -> Result:
         ours.join(_FARM_ADDRESS, theirs, _DOCKER_ADDRESS)
         stack.enter_context(ours.entered())  # Neither has a route out, so Harbor can report to nobody.
         stack.callback((registry := Registry(work / "registry", host=_FARM_ADDRESS)).stop)
-        docker = stack.enter_context(Docker(work / "docker", theirs, registry.address))
+        docker = stack.enter_context(Docker(work / "docker", theirs, "--insecure-registry", registry.address))
         (work / ".docker/cli-plugins").mkdir(parents=True)
         (work / ".docker/cli-plugins/docker-compose").symlink_to(_COMPOSE)
         settings = {"SANDFARM_INSECURE_REGISTRIES": registry.address, "SANDFARM_OBJECT_STORE": str(built_in)}

@@ -45,7 +45,7 @@ def run(options: argparse.Namespace) -> Result:
         bucket = s3.new_bucket(_BUCKET, copy_of=built_in)
         settings = {f"SANDFARM_{name.upper()}": value for name, value in bucket.items()} | S3_CREDENTIALS
         settings["SANDFARM_INSECURE_REGISTRIES"] = registry.address
-        docker = stack.enter_context(Docker(work / "docker", theirs, registry.address))
+        docker = stack.enter_context(Docker(work / "docker", theirs, "--insecure-registry", registry.address))
         client = stack.enter_context(running_farm(work / "farm", options.backend, settings))
         rows = []
         for number, image in enumerate(_push(registry, 1 + (options.trials or 50))):
