@@ -46,6 +46,11 @@ class Cgroup:
     def child(self, name: str) -> "Cgroup":
         return Cgroup(f"{self.name}/{name}", self._spare_unified_root)
 
+    @property
+    def cpu_members(self) -> Path:
+        """Lists the processes to which its limit of CPU time applies."""
+        return self._file("cpu.stat").with_name("cgroup.procs")
+
     def memory_file(self, name: str) -> Path:
         return self._file(name if is_v2() else MEMORY_FILES[name])
 

@@ -115,11 +115,11 @@ class FirecrackerBackend(Backend):
 
     def pause(self, machine: Machine) -> None:
         vmm = self._vmm(machine)
-        if not vmm.is_paused():
+        if not vmm.api.is_paused():
             microvm_drives.limit(vmm, machine, 0, 0)  # Its last writes must not hold up a save.
             self._quiesce(machine)
             self._count_disk_faults(machine)
-            vmm.call("PATCH", "/vm", state="Paused")
+            vmm.api.pause()
 
     def _quiesce(self, machine: Machine) -> None:
         images = [machine.disk, *_writable_volumes(machine).values()]
@@ -132,12 +132,12 @@ class FirecrackerBackend(Backend):
 
     def halt(self, machine: Machine) -> None:
         """One that waits for the store writes nothing, and gets the request afterwards."""
-        self._vmm(machine).call("PATCH", "/vm", within_s=_CHORE_S * self._settings.time_scale, state="Paused")
+        self._vmm(machine).api.pause(within_s=_CHORE_S * self._settings.time_scale)
 
     def disk_faults(self, machine: Machine) -> int:
         if machine.is_known_paused:
             return machine.disk_faults
-        if not self._vmm(machine).is_paused(within_s=5 * _CHORE_S * self._settings.time_scale):
+        if not self._vmm(machine).api.is_paused(within_s=5 * _CHORE_S * self._settings.time_scale):
             self._count_disk_faults(machine)
         return machine.disk_faults
 
@@ -162,8 +162,8 @@ class FirecrackerBackend(Backend):
     def resume(self, machine: Machine) -> None:
         vmm = self._vmm(machine)
         self._limit_drives(vmm, machine)
-        if vmm.is_paused():
-            vmm.call("PATCH", "/vm", state="Resumed")
+        if vmm.api.is_paused():
+            vmm.api.resume()
         self._wake_agent(machine)
 
     def save(self, machine: Machine, shape: Shape, folder: Path, *, memory: bool) -> str:
@@ -281,7 +281,7 @@ class FirecrackerBackend(Backend):
                 raise HostError(f"the microVM did not boot: {error}. Its console: {vmm.log_tail()}") from error
             self.agent.run(machine, "true")  # so that the agent has read what it needs to start a command
             self.agent.tell(machine, "quiesce")
-            vmm.call("PATCH", "/vm", state="Paused")
+            vmm.api.pause()
             write_snapshot(vmm, machine, shape, result)
         finally:
             machine.destroy()
@@ -290,12 +290,13 @@ class FirecrackerBackend(Backend):
         for name in (KERNEL, INITRD):
             vmm.share(self._kernel.folder / name, name)
         vmm.launch(shape.cpus, memory_limit_mib(shape), keep_console=True)
-        vmm.call("PUT", "/boot-source", kernel_image_path=KERNEL, initrd_path=INITRD, boot_args=self._boot_arguments)
-        vmm.call("PUT", "/machine-config", vcpu_count=shape.cpus, mem_size_mib=shape.memory_mib)
+        vmm.api.set_boot_source(KERNEL, INITRD, self._boot_arguments)
+        vmm.api.set_size(shape.cpus, shape.memory_mib)
         microvm_drives.declare(vmm)
-        vmm.call("PUT", "/network-interfaces/eth0", iface_id="eth0", host_dev_name=UPLINK, guest_mac=GUEST_MAC)
-        vmm.call("PUT", "/vsock", guest_cid=3, uds_path=VSOCK)
-        vmm.call("PUT", "/actions", action_type="InstanceStart")
+        vmm.api.add_network(UPLINK, GUEST_MAC)
+        vmm.api.add_vsock(VSOCK)
+        with vmm.making_vm():
+            vmm.api.start()
         vmm.expose_agent()
 
 

@@ -6,7 +6,6 @@ the tracked writes lead on from, unless that is in doubt.
 
 import os
 from pathlib import Path
-from typing import Any
 
 from sandfarm_core.records import Shape
 from sandfarm_workers.host.disk_copies import copy_disk
@@ -29,9 +28,8 @@ def load_snapshot(vmm: Vmm, machine: Machine, shape: Shape, snapshot: Path, *, h
         vmm.share(snapshot / name, name)
     vmm.launch(shape.cpus, memory_limit_mib(shape), keep_console=False)
     tracks = has_reflinks and (shape.memory_mib <= _ONE_SLOT_MIB or vmm.version >= _FIXED_FOR_MORE_SLOTS)
-    tracking: dict[str, Any] = {"track_dirty_pages" if vmm.version >= (1, 13) else "enable_diff_snapshots": tracks}
-    memory = {"backend_type": "File", "backend_path": MEMORY}
-    vmm.call("PUT", "/snapshot/load", snapshot_path=STATE, mem_backend=memory, resume_vm=True, **tracking)
+    with vmm.making_vm():
+        vmm.api.load_snapshot(STATE, MEMORY, tracks_writes=tracks)
     if tracks:
         (machine.folder / _TRACKED).mkdir()
         os.link(snapshot / MEMORY, machine.folder / _TRACKED / MEMORY)
@@ -52,8 +50,7 @@ def write_snapshot(vmm: Vmm, machine: Machine, shape: Shape, folder: Path) -> No
             vmm.give(folder / MEMORY, drafts[MEMORY])
             (folder / MEMORY).unlink()
             earlier.unlink()  # first, since any snapshot makes Firecracker forget, whatever becomes of it
-        paths: dict[str, Any] = {"snapshot_path": drafts[STATE], "mem_file_path": drafts[MEMORY]}
-        vmm.call("PUT", "/snapshot/create", snapshot_type="Diff" if is_difference else "Full", **paths)
+        vmm.api.create_snapshot(drafts[STATE], drafts[MEMORY], is_difference=is_difference)
         for name, draft in drafts.items():
             vmm.take(draft, folder / name)
             (folder / name).chmod(0o644)

@@ -39,19 +39,14 @@ def fill_jail(vmm: Vmm, machine: Machine, tools: Path, release: ReleaseDrive | N
 
 def declare(vmm: Vmm) -> None:
     for drive, file in _FILES.items():
-        is_shared = drive in ("tools", "release")
-        vmm.call(
-            "PUT", f"/drives/{drive}", drive_id=drive, path_on_host=file, is_root_device=False, is_read_only=is_shared
-        )
+        vmm.api.add_drive(drive, file, is_read_only=drive in ("tools", "release"))
 
 
 def limit(vmm: Vmm, machine: Machine, mib_per_s: int, iops: int) -> None:
     """For reads and writes together, on each drive. 0 is no limit. The tools are small, and in the host's memory."""
-    rates = {"bandwidth": mib_per_s << 20, "ops": iops}
     held_s = BURST_S // 2  # Firecracker refills a bucket only once it is empty, so an idle one gives twice its size.
-    limiter = {kind: {"size": rate * held_s, "refill_time": 1000 * held_s} for kind, rate in rates.items()}
     for drive in ("release", "disk", *(f"volume{slot}" for slot in range(len(machine.mounts)))):
-        vmm.call("PATCH", f"/drives/{drive}", drive_id=drive, rate_limiter=limiter)
+        vmm.api.limit_drive(drive, mib_per_s << 20, iops, held_s)
 
 
 def attach_root(vmm: Vmm, machine: Machine, release: ReleaseDrive, *, is_saved: bool) -> dict[str, Any]:
@@ -76,5 +71,5 @@ def attach_volumes(vmm: Vmm, machine: Machine) -> list[dict[str, Any]]:
 
 def _attach(vmm: Vmm, drive: str, size: int) -> dict[str, Any]:
     """The file is in place already. This tells the guest its size."""
-    vmm.call("PATCH", f"/drives/{drive}", drive_id=drive, path_on_host=_FILES[drive])
+    vmm.api.reopen_drive(drive, _FILES[drive])
     return {"device": f"/dev/{_DEVICES[drive]}", "size": size}

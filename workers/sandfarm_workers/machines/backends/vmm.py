@@ -1,7 +1,5 @@
 """One Firecracker process under its jailer."""
 
-import http.client
-import json
 import os
 import secrets
 import socket
@@ -9,14 +7,16 @@ import stat
 import subprocess
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any
 
 from sandfarm_core.errors import HostError
 from sandfarm_workers.host import cgroups, linux
 from sandfarm_workers.host.machine import Machine
 from sandfarm_workers.host.programs import run_within, tail
+from sandfarm_workers.machines.backends import timer_threads
 from sandfarm_workers.machines.backends.firecracker_release import FirecrackerRelease
+from sandfarm_workers.machines.backends.vmm_api import VmmApi
 from sandfarm_workers.machines.namespace import enter_microvm_network
 
 VSOCK = "vsock.sock"
@@ -33,6 +33,7 @@ class Vmm:
         self._machine = machine
         self._release = release
         self.version = release.number
+        self.api = VmmApi(release.number, self._connect, self.log_tail)
         self._patience_s = patience_s
         self._mounts: list[Callable[[], None]] = []
         self._log = machine.folder / "vmm.log"
@@ -74,24 +75,13 @@ class Vmm:
     def discard(self, name: str) -> None:
         (self._jail / name).unlink(missing_ok=True)
 
-    def is_paused(self, within_s: float | None = None) -> bool:
-        return b'"Paused"' in self.call("GET", "/", within_s=within_s)
-
     def expose_agent(self) -> None:
         self.take(VSOCK, self._machine.agent_socket, stat.S_IFSOCK)
         self._machine.agent_socket.chmod(0o666)
 
     def launch(self, cpus: int, memory_mib: int, *, keep_console: bool) -> None:
         """Start Firecracker with no guest yet. Only a guest that has run no user code may write to the console."""
-        limits = self._machine.cgroup.create(cpus, memory_mib, _MAX_THREADS)
-        argv: list[str | Path] = [
-            *(self._release.jailer, "--id", self._machine.id, "--exec-file", self._release.firecracker),
-            *("--uid", str(self._uid), "--gid", str(self._uid), "--chroot-base-dir", self._machine.folder),
-            *("--cgroup-version", "2" if cgroups.is_v2() else "1"),
-            *("--parent-cgroup", os.path.dirname(self._machine.cgroup.name)),
-            *(word for name, value in limits.items() for word in ("--cgroup", f"{name}={value}")),
-            *("--new-pid-ns", "--", "--api-sock", _API, "--level", "Error"),
-        ]
+        argv = self.jailer_argv(self._machine.cgroup.create(cpus, memory_mib, _MAX_THREADS))
 
         def start_jailer() -> None:
             enter_microvm_network(self._machine, self._uid)
@@ -100,7 +90,7 @@ class Vmm:
             with self._log.open("wb") as log:
                 status, _, _ = run_within(
                     self._patience_s,
-                    list(map(str, argv)),
+                    argv,
                     stdin=subprocess.DEVNULL,
                     stdout=log if keep_console else subprocess.DEVNULL,
                     stderr=log,
@@ -112,25 +102,27 @@ class Vmm:
 
         linux.in_disposable_thread(start_jailer)
 
-    def call(self, method: str, path: str, *, within_s: float | None = None, **body: Any) -> bytes:
-        """Firecracker answers nothing while it waits for a read of a drive, and takes long to write a snapshot."""
-        connection = http.client.HTTPConnection("localhost")
-        try:
-            connection.sock = self._connect(within_s or 10 * self._patience_s)
-            connection.request(method, path, json.dumps(body) if body else None, {"Content-Type": "application/json"})
-            response = connection.getresponse()
-            if response.status >= 300:
-                raise HostError(f"Firecracker refused {method} {path}: {tail(response.read(2000))}")
-            return response.read(2000)
-        except (OSError, http.client.HTTPException) as error:
-            raise HostError(f"Firecracker failed on {method} {path}: {error} {self.log_tail()}") from error
-        finally:
-            connection.close()
+    def jailer_argv(self, limits: dict[str, str]) -> list[str]:
+        argv: list[str | Path] = [
+            *(self._release.jailer, "--id", self._machine.id, "--exec-file", self._release.firecracker),
+            *("--uid", str(self._uid), "--gid", str(self._uid), "--chroot-base-dir", self._machine.folder),
+            *("--cgroup-version", "2" if cgroups.is_v2() else "1"),
+            *("--parent-cgroup", os.path.dirname(self._machine.cgroup.name)),
+            *(word for name, value in limits.items() for word in ("--cgroup", f"{name}={value}")),
+            *("--new-pid-ns", "--", "--api-sock", _API, "--level", "Error"),
+        ]
+        return list(map(str, argv))
+
+    def making_vm(self) -> AbstractContextManager[None]:
+        """For the request that boots or loads its guest."""
+        return timer_threads.confining(self._machine.cgroup.cpu_members, self._patience_s / 10)
 
     def log_tail(self) -> str:
         return tail(self._log.read_bytes())
 
-    def _connect(self, timeout_s: float) -> socket.socket:
+    def _connect(self, within_s: float | None) -> socket.socket:
+        """Firecracker answers nothing while it waits for a read of a drive, and takes long to write a snapshot."""
+        timeout_s = within_s or 10 * self._patience_s
         deadline = time.monotonic() + min(timeout_s, self._patience_s)
         while True:
             peer = socket.socket(socket.AF_UNIX)
