@@ -21,23 +21,17 @@ locals {
       group    = local.worker_group
       hook     = local.drain_hook
     })
-    worker = templatefile("${path.module}/files/worker.sh", merge(var.firecracker, { gateway_port = local.gateway_port }))
-  }
-}
-
-data "aws_ami" "debian" {
-  owners      = ["136693071363"] # Debian's own account
-  most_recent = true
-  filter {
-    name   = "name"
-    values = ["debian-12-amd64-*"]
+    worker = templatefile("${path.module}/files/worker.sh", merge(var.firecracker, {
+      gateway_port = local.gateway_port
+      tune_options = var.workers.smt ? "--except smt" : ""
+    }))
   }
 }
 
 resource "aws_launch_template" "host" {
   for_each               = local.roles
   name_prefix            = "${var.name}-${each.key}-"
-  image_id               = coalesce(var.image_id, data.aws_ami.debian.id)
+  image_id               = var.image_id
   instance_type          = each.key == "worker" ? var.workers.instance_type : var.control.instance_type
   key_name               = var.key_name
   vpc_security_group_ids = [aws_security_group.part[each.key].id]

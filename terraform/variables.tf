@@ -88,6 +88,7 @@ variable "workers" {
     max            = optional(number, 4)
     disk_gib       = optional(number, 1000)
     demand_percent = optional(number, 70)
+    smt            = optional(bool, false) # twice the CPUs, for tenants who trust each other
   })
   default = {}
   validation {
@@ -128,7 +129,10 @@ variable "key_name" {
 }
 
 variable "image_id" {
-  description = "A Debian 12 image. The default is the latest, which replaces the control hosts whenever it changes."
+  description = "A Debian 12 AMI. Saved memory loads only on the kernel that saved it, so there is no default that moves."
   type        = string
-  default     = null
+  validation {
+    condition     = can(regex("^ami-[0-9a-f]+$", var.image_id))
+    error_message = "Name one AMI by its id. An alias such as resolve:ssm would change the kernel unasked."
+  }
 }

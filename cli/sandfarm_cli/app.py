@@ -26,7 +26,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (farm.up, farm.down, e2b.env, farm.doctor):
+for command in (farm.up, farm.down, e2b.env, farm.doctor, farm.tune):
     app.command(rich_help_panel="Host a farm")(command)
 app.add_typer(serve.app, name="serve", rich_help_panel="Host a farm")
 app.command(rich_help_panel="Use a farm", context_settings={"allow_interspersed_args": False})(run)

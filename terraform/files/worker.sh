@@ -6,14 +6,11 @@ for program in firecracker jailer; do
   install "../release-${version}-x86_64/$program-${version}-x86_64" "/usr/local/bin/$program"
 done
 
-# XFS has reflinks, with which saves and forks copy nothing. The state's volume is the one without a partition table.
-apt-get -qq -o DPkg::Lock::Timeout=300 install --yes --no-install-recommends xfsprogs
+# The state's volume is the one without a partition table.
 volume=$(lsblk --nodeps --noheadings --paths --output NAME,PTTYPE,MODEL | awk '$2 == "Amazon" && $3 == "Elastic" { print $1 }')
-mkfs.xfs -q -m reflink=1 -L sandfarm "$volume"
-echo 'LABEL=sandfarm /var/lib/sandfarm xfs noatime 0 0' >> /etc/fstab
-mkdir /var/lib/sandfarm
-mount "$volume" /var/lib/sandfarm
-chmod 700 /var/lib/sandfarm
+test -b "$volume"
+printf 'TUNE_OPTIONS=%s\n' '${tune_options}' > /etc/sandfarm/tune.env
+deploy/prepare-host "$volume"
 
 # The drainer knows a host by its instance id.
 cat >> /etc/sandfarm/worker.env << END

@@ -28,9 +28,18 @@ variables {
   client_cidrs    = ["192.0.2.0/24"]
   secrets_file    = "tests/secrets.txt"
   source_archive  = "main.tf"
+  image_id        = "ami-0123456789abcdef0"
 }
 
 run "a_farm" {
+  assert {
+    condition     = alltrue([for host in aws_launch_template.host : host.image_id == "ami-0123456789abcdef0"])
+    error_message = "Every host starts from the image that was named."
+  }
+  assert {
+    condition     = strcontains(base64decode(aws_launch_template.host["worker"].user_data), "'' > /etc/sandfarm/tune.env\ndeploy/prepare-host ")
+    error_message = "A worker's host gets every setting for production."
+  }
   assert {
     condition     = aws_lb_listener.https.protocol == "HTTPS" && keys(aws_vpc_security_group_ingress_rule.clients) == ["192.0.2.0/24"]
     error_message = "Only the named clients get in, over TLS."
@@ -83,9 +92,10 @@ run "a_farm" {
 run "bad_input" {
   command = plan
   variables {
+    image_id = "resolve:ssm:/aws/service/debian/release/12/latest/amd64"
     zones    = ["eu-west-1a"]
     workers  = { instance_type = "m6i.large" }
     settings = { SANDFARM_POOL_SIZE = "2\nEND" }
   }
-  expect_failures = [var.zones, var.workers, var.settings]
+  expect_failures = [var.zones, var.workers, var.settings, var.image_id]
 }

@@ -19,7 +19,7 @@ PIP, UV = [sys.executable, "-m", "pip", "--quiet"], [sys.executable, "-m", "uv",
 # As git is set up on Windows.
 NO_SYMLINKS = {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "core.symlinks", "GIT_CONFIG_VALUE_0": "false"}
 HOSTING_COMMANDS = [
-    *("up", "down", "doctor", "serve api", "serve scheduler", "serve worker", "serve secrets"),
+    *("up", "down", "doctor", "tune", "serve api", "serve scheduler", "serve worker", "serve secrets"),
     *("backup create place", "backup verify place", "backup restore place"),
 ]
 

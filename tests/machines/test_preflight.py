@@ -56,7 +56,7 @@ def test_a_redis_that_is_too_old_is_named(tmp_path, monkeypatch, version, proble
 def test_doctor_advises_reflinks_only_where_there_are_none(tmp_path, monkeypatch):
     with small_disk(tmp_path / "ext4", 16) as plain, disk_with_reflinks(tmp_path / "xfs", 320) as sharing:
         monkeypatch.setenv("SANDFARM_STATE_DIR", str(plain / "state"))
-        assert "has no reflinks" in doctor.advice("firecracker")[0]
+        assert "has no reflinks" in doctor.advice("container")[0]
 
         monkeypatch.setenv("SANDFARM_STATE_DIR", str(sharing / "state"))
-        assert doctor.advice("firecracker") == []
+        assert doctor.advice("container") == []

@@ -49,6 +49,9 @@ def down(
 def doctor(
     backend: BackendOption = "auto",
     install: Annotated[bool, typer.Option("--install", help="Install missing packages with apt-get.")] = False,
+    production: Annotated[
+        bool, typer.Option("--production", help="Check a worker of a fleet: it needs no Redis, and advice fails it.")
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Check whether this machine can host a farm, and say what to do if not."""
@@ -57,4 +60,23 @@ def doctor(
     become_root("to check KVM and to install packages")
     from sandfarm_cli.hosting.embedded.doctor import examine
 
-    raise typer.Exit(0 if examine(backend, install, as_json) else 1)
+    raise typer.Exit(0 if examine(backend, install, as_json, production=production) else 1)
+
+
+@hosting_command
+def tune(
+    left_alone: Annotated[
+        list[str] | None,
+        typer.Option("--except", metavar="SETTING", help="Leave one as it is, by the name that `doctor` gives it."),
+    ] = None,
+) -> None:
+    """Set this machine's kernel up for Firecracker in production, until its next boot.
+
+    Among other things, this turns SMT and swap off for the whole machine.
+    """
+    from sandfarm_cli.hosting.access import become_root
+
+    become_root("to change the kernel's settings")
+    from sandfarm_cli.hosting.production import tune_machine
+
+    raise typer.Exit(0 if tune_machine(left_alone or []) else 1)

@@ -12,6 +12,7 @@ from pathlib import Path
 from sandfarm_cli.common.messages import say
 from sandfarm_cli.common.output import print_json
 from sandfarm_cli.hosting.lab.qemu import missing_virtiofsd_package
+from sandfarm_cli.hosting.production import kernel_advice
 from sandfarm_core.errors import SetupError
 from sandfarm_core.settings import load_settings
 from sandfarm_workers.host.disk_copies import has_reflinks
@@ -35,8 +36,8 @@ def choose_backend(wanted: str) -> tuple[str, str]:
     return backend, f"sandboxes are {what}{why}"
 
 
-def missing_packages(backend: str) -> list[str]:
-    needed = preflight.TO_BUILD | {"redis-server": "redis-server"}
+def missing_packages(backend: str, *, with_redis: bool = True) -> list[str]:
+    needed = preflight.TO_BUILD | ({"redis-server": "redis-server"} if with_redis else {})
     if backend != "lab":
         return preflight.missing_packages(needed | preflight.TO_IMPORT | preflight.NEEDED[backend])
     needed |= {
@@ -55,13 +56,14 @@ def _state_folder() -> tuple[Path, Path]:
 
 
 def advice(backend: str) -> list[str]:
-    """What would make the farm faster, and need not keep it from running."""
+    """What would make the farm faster or safer, and need not keep it from running."""
     state, existing = _state_folder()
+    lines = kernel_advice() if backend == "firecracker" else []
     with suppress(OSError):  # Only root may write there.
         if backend != "lab" and not has_reflinks(existing):
             cost = "so each save and each fork copies a whole disk"
-            return [f"{state} has no reflinks, {cost}. Set SANDFARM_STATE_DIR to a folder on XFS"]
-    return []
+            lines.append(f"{state} has no reflinks, {cost}. Set SANDFARM_STATE_DIR to a folder on XFS")
+    return lines
 
 
 def system_checks(backend: str) -> list[Check]:
@@ -76,8 +78,9 @@ def system_checks(backend: str) -> list[Check]:
     return [Check("architecture", problem, "use `--backend container`"), disk]
 
 
-def all_checks(backend: str) -> list[Check]:
-    return [*system_checks(backend), preflight.package_check(missing_packages(backend)), *_redis_checks()]
+def all_checks(backend: str, *, with_redis: bool = True) -> list[Check]:
+    packages = preflight.package_check(missing_packages(backend, with_redis=with_redis))
+    return [*system_checks(backend), packages, *(_redis_checks() if with_redis else [])]
 
 
 def _redis_checks() -> list[Check]:
@@ -90,22 +93,22 @@ def _redis_checks() -> list[Check]:
     return [Check("Redis", problem, "put Redis 6.2 or later first on the PATH")]
 
 
-def examine(wanted: str, install: bool, as_json: bool) -> bool:
-    backend, explanation = choose_backend(wanted)
+def examine(wanted: str, install: bool, as_json: bool, *, production: bool = False) -> bool:
+    backend, explanation = choose_backend("firecracker" if production and wanted == "auto" else wanted)
     if install and not any(check.problem for check in system_checks(backend)):
-        _install(missing_packages(backend))
-    checks = all_checks(backend)
+        _install(missing_packages(backend, with_redis=not production))
+    checks, notes = all_checks(backend, with_redis=not production), advice(backend)
     if as_json:
         findings = [{**vars(check), "remedy": check.remedy if check.problem else None} for check in checks]
-        print_json({"backend": backend, "checks": findings, "advice": advice(backend)})
+        print_json({"backend": backend, "checks": findings, "advice": notes})
     else:
         print(f"Back end `{backend}`: {explanation}")
         for check in checks:
             finding = f"FAIL  {check.subject}: {check.problem}\n      -> {check.remedy}"
             print(finding if check.problem else f"ok    {check.subject}")
-        for line in advice(backend):
-            print(f"note  {line}")
-    return not any(check.problem for check in checks)
+        for line in notes:
+            print(f"{'FAIL' if production else 'note'}  {line}")
+    return not (any(check.problem for check in checks) or (production and notes))
 
 
 def _install(packages: list[str]) -> None:
