@@ -10,6 +10,9 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
+
+T = TypeVar("T")
 
 CLONE_FS, CLONE_NEWNS, CLONE_NEWNET = 0x200, 0x20000, 0x40000000
 OWN_NETWORK = "/proc/thread-self/ns/net"
@@ -161,27 +164,21 @@ def _keep_capabilities(mask: int) -> None:
     _check(_libc.capset(header, struct.pack("=6I", mask, mask, 0, 0, 0, 0)), "capset")
 
 
-def in_disposable_thread(work: Callable[[], None]) -> None:
-    start_disposable_thread(work).result()
-
-
-def start_disposable_thread(work: Callable[[], None]) -> Future[None]:
+def in_disposable_thread(work: Callable[[], T]) -> T:
     """Run `work`, which may change namespaces, in a thread that ends with it.
 
     Namespaces belong to a thread, and programs inherit those of the thread that starts them.
     """
-    outcome: Future[None] = Future()
+    outcome: Future[T] = Future()
 
     def run() -> None:
         try:
-            work()
+            outcome.set_result(work())
         except BaseException as error:
             outcome.set_exception(error)
-        else:
-            outcome.set_result(None)
 
     threading.Thread(target=run, name="namespaces", daemon=True).start()
-    return outcome
+    return outcome.result()
 
 
 @contextmanager

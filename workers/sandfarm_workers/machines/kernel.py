@@ -11,7 +11,7 @@ from sandfarm_guest.protocol import TOOLS
 from sandfarm_workers.host.programs import run
 from sandfarm_workers.images import debian
 from sandfarm_workers.machines import modules, tools
-from sandfarm_workers.machines.namespace import GUEST_SETUP
+from sandfarm_workers.machines.namespace import GATEWAY, GUEST, PREFIX_LENGTH
 from sandfarm_workers.storage.artifacts import Recipe
 
 KERNEL, INITRD = "vmlinux", "initrd.cpio"
@@ -46,7 +46,8 @@ ln -s fd/0 /dev/stdin; ln -s fd/1 /dev/stdout; ln -s fd/2 /dev/stderr
 {modules.SETUP}
 echo 1 > /proc/sys/vm/overcommit_memory
 echo 0 > /proc/sys/net/ipv4/ip_unprivileged_port_start
-{"; ".join(f"ip {command}" for command in GUEST_SETUP)}
+ip link set lo up; ip address add {GUEST}/{PREFIX_LENGTH} dev eth0; ip link set eth0 up; \
+ip route add default via {GATEWAY}
 ulimit -n 16384
 exec {shlex.join(tools.agent_argv("microvm"))} "$max_processes"
 """

@@ -3,13 +3,13 @@
 A machine whose policy is `none` costs nothing here, and the proxy starts only when one has another.
 """
 
-import socket
 import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import structlog
@@ -187,7 +187,7 @@ class Egress:
         if link.is_offline:
             self._release(link)
             if link.may_be_diverted:
-                linux.in_disposable_thread(lambda: refuse_at_edge(link.machine.network_namespace))
+                linux.in_disposable_thread(lambda: refuse_at_edge(link.machine))
                 link.may_be_diverted = False
             return
         sealer, secrets = Sealer(self._settings.secrets_key), Secrets(self._store.database, link.tenant.project)
@@ -197,10 +197,9 @@ class Egress:
         wanted, proxy = Enforce(link.machine.id, policy, opened), self._keeper.running()
         if link.proxy is not proxy:
             with ExitStack() as cleanup:  # The proxy has the only copies, so its end leaves nothing listening.
-                sockets: list[socket.socket] = []
-                pin, link.may_be_diverted = link.machine.network_namespace, True
-                linux.in_disposable_thread(lambda: sockets.extend(listen_at_edge(pin, cleanup)))
-                proxy.ask(wanted, sockets)
+                listen = partial(listen_at_edge, link.machine, cleanup, is_refusing=not link.may_be_diverted)
+                link.may_be_diverted = True
+                proxy.ask(wanted, linux.in_disposable_thread(listen))
         elif wanted != link.enforced:
             proxy.ask(wanted)
         link.proxy, link.enforced = proxy, wanted

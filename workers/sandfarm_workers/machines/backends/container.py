@@ -29,7 +29,7 @@ from sandfarm_workers.machines.backends.container_layers import UNPACKED, unpack
 from sandfarm_workers.machines.backends.container_volumes import show_volumes
 from sandfarm_workers.machines.backends.oci import STAGE
 from sandfarm_workers.machines.backends.owners import FIRST_ID
-from sandfarm_workers.machines.namespace import container_network
+from sandfarm_workers.machines.namespace import enter_container_network
 from sandfarm_workers.storage.artifacts import Artifacts
 
 log = structlog.get_logger()
@@ -130,10 +130,10 @@ class ContainerBackend(Backend):
         (machine.folder / "config.json").write_text(json.dumps(configuration))
 
         def launch() -> None:
-            with container_network(machine):
-                _stage(machine, layers, tools)
-                self._limit_disks(machine)
-                self._run_runc(machine)
+            enter_container_network(machine)
+            _stage(machine, layers, tools)
+            self._limit_disks(machine)
+            self._run_runc(machine)
 
         linux.in_disposable_thread(launch)
 
