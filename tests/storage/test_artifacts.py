@@ -1,13 +1,12 @@
 """Artifacts through both object stores: a folder, and a real S3 server."""
 
-import io
 import os
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 import pytest
 import urllib3
-from botocore.awsrequest import AWSResponse
 
 from sandfarm_core.errors import HostError
 from sandfarm_core.settings import Settings
@@ -15,6 +14,7 @@ from sandfarm_core.storage.objects import MissingObject, open_object_store
 from sandfarm_workers.host.cache import Cache
 from sandfarm_workers.storage.artifacts import Artifacts, Recipe
 from sandfarm_workers.storage.chunk_store import ChunkStore
+from tests.support.services import refusal
 
 
 @pytest.fixture
@@ -97,8 +97,7 @@ def answer_conflicts(bucket, count):
     def answer(request, **_):
         if left:
             left.pop()
-            body = io.BytesIO(b"<Error><Code>ConditionalRequestConflict</Code></Error>")
-            return AWSResponse(request.url, 409, {}, urllib3.HTTPResponse(body, preload_content=False))
+            return refusal(request, 409, "ConditionalRequestConflict")
         return None
 
     bucket._client.meta.events.register("before-send.s3.PutObject", answer)
@@ -133,6 +132,27 @@ def test_a_tls_failure_within_a_body_is_a_failure_of_the_store(bucket, monkeypat
 
     with pytest.raises(HostError, match="bad record mac"):
         list(bucket.read("key"))
+
+
+def test_of_many_creates_at_once_one_succeeds(objects):
+    with ThreadPoolExecutor(8) as pool:
+        for key in map(str, range(5)):
+            stored = list(pool.map(objects.create, [key] * 8, [b"%d" % number for number in range(8)]))
+
+            assert stored.count(True) == 1
+            assert b"".join(objects.read(key)) == b"%d" % stored.index(True)
+
+
+def test_any_part_of_a_large_upload_can_be_read(objects, tmp_path):
+    (tmp_path / "file").write_bytes(content := random.Random(0).randbytes(9 << 20))  # S3 gets it in two parts.
+    objects.upload(key := "folder/a +%2F=é", tmp_path / "file")
+
+    for offset, size in ((0, 1), (5, 0), ((8 << 20) - 3, 6), (len(content) - 2, 10), (len(content) - 2, None)):
+        assert b"".join(objects.read(key, offset, size)) == content[offset:][:size]
+    assert list(objects.keys("folder")) == [key]
+    objects.delete(key)
+    objects.delete(key)
+    assert list(objects.keys("folder")) == []
 
 
 def test_a_folder_of_several_pages_is_listed_and_removed_whole(bucket):

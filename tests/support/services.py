@@ -1,5 +1,7 @@
 """Redis and an S3 server, on loopback."""
 
+import io
+import json
 import secrets
 import shutil
 import socket
@@ -9,10 +11,12 @@ from pathlib import Path
 import boto3
 import botocore.exceptions
 import redis
+import urllib3
+from botocore.awsrequest import AWSResponse
 
 from sandfarm_cli.hosting.embedded.supervisor import free_port
 from sandfarm_core.errors import SetupError
-from tests.support.processes import Service, clean_environment
+from tests.support.processes import ROOT, Service, clean_environment
 
 REDIS_PASSWORD = "test-password"
 S3_CREDENTIALS = {
@@ -74,22 +78,16 @@ class RedisServer(Service):
             self.start()
 
 
+def refusal(request, status, code):
+    """A reply for botocore's hook `before-send`."""
+    body = io.BytesIO(f"<Error><Code>{code}</Code></Error>".encode())
+    return AWSResponse(request.url, status, {}, urllib3.HTTPResponse(body, preload_content=False))
+
+
 class S3Server(Service):
     def __init__(self, folder):
         port, self.folder = lasting_port(), folder
         self.endpoint = f"http://127.0.0.1:{port}"
-        if shutil.which("minio"):
-            argv = ["minio", "server", "--quiet", "--address", f"127.0.0.1:{port}", folder / "data"]
-        else:
-            assert shutil.which("moto_server"), "there is no S3 server on the PATH; scripts/test installs one"
-            argv = ["moto_server", "--host", "127.0.0.1", "--port", port]
-        env = clean_environment(
-            HOME=folder,
-            MINIO_ROOT_USER=S3_CREDENTIALS["AWS_ACCESS_KEY_ID"],
-            MINIO_ROOT_PASSWORD=S3_CREDENTIALS["AWS_SECRET_ACCESS_KEY"],
-            MINIO_BROWSER="off",
-            MINIO_UPDATE="off",
-        )
         self._port = port
         self.client = boto3.client(
             "s3",
@@ -98,7 +96,19 @@ class S3Server(Service):
             aws_secret_access_key=S3_CREDENTIALS["AWS_SECRET_ACCESS_KEY"],
             region_name="us-east-1",
         )
-        super().__init__(argv, folder / "s3.log", env)
+        argv, variables = self._command()
+        super().__init__(argv, folder / "s3.log", clean_environment(HOME=folder, **variables))
+
+    def _command(self):
+        if not shutil.which("minio"):
+            assert shutil.which("moto_server"), "there is no S3 server on the PATH; scripts/test installs one"
+            return ["moto_server", "--host", "127.0.0.1", "--port", self._port], {}
+        return ["minio", "server", "--quiet", "--address", f"127.0.0.1:{self._port}", self.folder / "data"], {
+            "MINIO_ROOT_USER": S3_CREDENTIALS["AWS_ACCESS_KEY_ID"],
+            "MINIO_ROOT_PASSWORD": S3_CREDENTIALS["AWS_SECRET_ACCESS_KEY"],
+            "MINIO_BROWSER": "off",
+            "MINIO_UPDATE": "off",
+        }
 
     def start(self):
         super().start()
@@ -142,3 +152,21 @@ class S3Server(Service):
     def keys(self, bucket, prefix):
         pages = self.client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=f"farm/{prefix}")
         return [item["Key"] for page in pages for item in page.get("Contents", [])]
+
+
+class SeaweedServer(S3Server):
+    def _command(self):
+        weed, data = ROOT / ".cache/seaweedfs/bin/weed", self.folder / "data"
+        assert weed.exists(), "SeaweedFS is missing; `scripts/test --full` installs it with a conda client"
+        data.mkdir()
+        keys = {"accessKey": S3_CREDENTIALS["AWS_ACCESS_KEY_ID"], "secretKey": S3_CREDENTIALS["AWS_SECRET_ACCESS_KEY"]}
+        identity = {"name": "test", "credentials": [keys], "actions": ["Admin", "Read", "Write", "List"]}
+        (self.folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+        options = {"ip": "127.0.0.1", "ip.bind": "127.0.0.1", "master.telemetry": "false", "dir": data}
+        for part in ("master", "volume", "filer", "s3"):
+            options |= {f"{part}.port": lasting_port(), f"{part}.port.grpc": lasting_port()}
+        options |= {f"{part}.localSocket": self.folder / f"{part}.sock" for part in ("filer", "s3")}
+        options |= {"s3": "true", "s3.port": self._port, "s3.port.iceberg": 0, "s3.config": self.folder / "s3.json"}
+        options |= {"volume.max": 1000, "master.volumeSizeLimitMB": 256}  # Each bucket takes several volumes.
+        options |= {"volume.preStopSeconds": 0}
+        return [weed, "server", *(f"-{name}={value}" for name, value in options.items())], {}

@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from http import HTTPStatus
 from pathlib import Path
 from typing import IO, Protocol
 from urllib.parse import urlsplit
@@ -45,7 +46,7 @@ class ObjectStore(Protocol):
         """Store a file. The object appears whole or not at all."""
 
     def create(self, key: str, data: bytes) -> bool:
-        """Store an object unless the key is taken. Return whether it was stored."""
+        """Store an object unless the key is taken, and return whether it was stored. Some stores replace it anyway."""
 
 
 def open_object_store(settings: Settings) -> ObjectStore:
@@ -123,20 +124,25 @@ class S3Store:
         self._client = boto3.session.Session().client("s3", endpoint_url=endpoint, config=config)
         self._bucket = bucket
         self._prefix = f"{prefix}/" if prefix else ""
+        self._condition = {"IfNoneMatch": "*"}
 
     def read(self, key: str, offset: int = 0, size: int | None = None) -> Iterator[bytes]:
         if size == 0:  # which a range cannot express
             return
         part = {"Range": f"bytes={offset}-{'' if size is None else offset + size - 1}"} if offset or size else {}
         with self._translating_errors(key):
-            body = self._client.get_object(Bucket=self._bucket, Key=self._prefix + key, **part)["Body"]
-            with closing(body):
+            reply = self._client.get_object(Bucket=self._bucket, Key=self._prefix + key, **part)
+            with closing(reply["Body"]) as body:
+                if part and "ContentRange" not in reply and (offset or reply["ContentLength"] > size):
+                    raise self._failure(key, "it ignores the header Range, which Sandfarm needs")
                 yield from body.iter_chunks(_READ_BYTES)
 
     def keys(self, folder: str) -> Iterator[str]:
         with self._translating_errors(folder):
             pages = self._client.get_paginator("list_objects_v2")
             for page in pages.paginate(Bucket=self._bucket, Prefix=f"{self._prefix}{folder}/"):
+                if page.get("IsTruncated") and not page.get("NextContinuationToken"):  # botocore would just stop.
+                    raise self._failure(folder, "its listing is incomplete and cannot be continued")
                 yield from (item["Key"].removeprefix(self._prefix) for item in page.get("Contents", []))
 
     def delete_folder(self, folder: str) -> None:
@@ -144,7 +150,7 @@ class S3Store:
             self.delete(key)
 
     def delete(self, key: str) -> None:
-        with self._translating_errors(key):
+        with suppress(MissingObject), self._translating_errors(key):  # Unlike AWS, some stores report one.
             self._client.delete_object(Bucket=self._bucket, Key=self._prefix + key)
 
     def upload(self, key: str, path: Path) -> None:
@@ -155,18 +161,24 @@ class S3Store:
         pauses_s = list(_CONFLICT_PAUSES_S)
         with self._translating_errors(key):
             while True:
+                condition = self._condition
                 try:
-                    self._client.put_object(Bucket=self._bucket, Key=self._prefix + key, Body=data, IfNoneMatch="*")
+                    self._client.put_object(Bucket=self._bucket, Key=self._prefix + key, Body=data, **condition)
                     return True
                 except self._client.exceptions.ClientError as error:
-                    code = error.response["Error"]["Code"]
-                    if code == "PreconditionFailed":
+                    reply = error.response["ResponseMetadata"]
+                    if (status := reply.get("HTTPStatusCode")) == HTTPStatus.PRECONDITION_FAILED:
                         # The object may be that of botocore's earlier attempt, whose reply was lost.
-                        was_repeated = error.response["ResponseMetadata"].get("RetryAttempts", 0) > 0
-                        return was_repeated and b"".join(self.read(key)) == data
-                    if code != "ConditionalRequestConflict" or not pauses_s:
+                        return reply.get("RetryAttempts", 0) > 0 and b"".join(self.read(key)) == data
+                    if status == HTTPStatus.NOT_IMPLEMENTED and condition:
+                        self._condition = {}
+                    elif status == HTTPStatus.CONFLICT and pauses_s:
+                        time.sleep(pauses_s.pop(0))  # AWS asks for a retry, which botocore does not make.
+                    else:
                         raise
-                time.sleep(pauses_s.pop(0))  # AWS asks for a retry, which botocore does not make.
+
+    def _failure(self, key: str, cause: object, kind: type[HostError] = HostError) -> HostError:
+        return kind(f"the object store failed on s3://{self._bucket}/{self._prefix}{key}: {cause}")
 
     @contextmanager
     def _translating_errors(self, key: str) -> Iterator[None]:
@@ -179,15 +191,15 @@ class S3Store:
         except self._client.exceptions.NoSuchKey:
             raise MissingObject(key) from None
         except (Boto3Error, BotoCoreError, ClientError, SSLError) as error:
-            kind = StoreUnreachable if _is_outage(error) else HostError
-            raise kind(f"the object store failed on s3://{self._bucket}/{self._prefix}{key}: {error}") from error
+            raise self._failure(key, error, StoreUnreachable if _is_outage(error) else HostError) from error
 
 
 def _is_outage(error: BaseException) -> bool:
     from botocore.exceptions import ClientError, ConnectionError, HTTPClientError, IncompleteReadError
 
     if isinstance(error, ClientError):
-        return bool(error.response["ResponseMetadata"].get("HTTPStatusCode", 0) >= 500)
+        status: int = error.response["ResponseMetadata"].get("HTTPStatusCode", 0)
+        return status == HTTPStatus.TOO_MANY_REQUESTS or (status >= 500 and status != HTTPStatus.NOT_IMPLEMENTED)
     if isinstance(error.__context__, ClientError):  # which an upload wraps
         return _is_outage(error.__context__)
     return isinstance(error, ConnectionError | HTTPClientError | IncompleteReadError)

@@ -10,23 +10,21 @@ build-claim:NAME         string  exists while one build makes what the name is t
 build-sweep              string  exists for a while after a worker has begun to look for unused folders
 """
 
-import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
 from itertools import islice
 
 import msgspec
 from msgspec import Struct
-from redis import RedisError
 
 from sandfarm_core.errors import not_found
 from sandfarm_core.records import Template, Version
 from sandfarm_core.redis.database import Database
+from sandfarm_core.redis.turns import taking_turn
 from sandfarm_core.storage.garbage import Garbage
 from sandfarm_core.templates.builds import Tag
 
 _SCAN_BATCH = 1000
-_CLAIM_LEASE_S, _CLAIM_POLL_S = 10, 0.05
+_CLAIM_LEASE_S = 10
 
 
 class Tags:
@@ -116,28 +114,9 @@ class BuildObjects:
 
         if cached := find():
             return cached
-        with self._claim(names[0], check):
+        # A lost claim only lets another do the same work.
+        with taking_turn(self._redis, f"sf:build-claim:{names[0]}", _CLAIM_LEASE_S, check):
             return find() or make()
-
-    @contextmanager
-    def _claim(self, name: str, check: Callable[[], None]) -> Iterator[None]:
-        claim = self._redis.lock(f"sf:build-claim:{name}", _CLAIM_LEASE_S, _CLAIM_POLL_S, thread_local=False)
-        while not claim.acquire(blocking_timeout=10 * _CLAIM_POLL_S):
-            check()
-        is_done = threading.Event()
-
-        def renew() -> None:
-            while not is_done.wait(_CLAIM_LEASE_S / 4):
-                with suppress(RedisError):  # A lost claim only lets another do the same work.
-                    claim.reacquire()
-
-        threading.Thread(target=renew, name="claim", daemon=True).start()
-        try:
-            yield
-        finally:
-            is_done.set()
-            with suppress(RedisError):
-                claim.release()
 
     def take_turn_to_sweep(self, every_s: float) -> bool:
         return bool(self._redis.set("sf:build-sweep", "", nx=True, px=round(every_s * 1000)))

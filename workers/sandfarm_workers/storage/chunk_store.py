@@ -31,7 +31,8 @@ from sandfarm_core.store import Store
 from sandfarm_workers.host.cache import Cache
 from sandfarm_workers.storage.chunk_index import ChunkIndex
 from sandfarm_workers.storage.cutting import Basis, name_chunks, read_chunk
-from sandfarm_workers.storage.packing import store_and_compare, upload_packs
+from sandfarm_workers.storage.packing import upload_packs
+from sandfarm_workers.storage.publishing import publish
 
 # A pack is kept whole for the sake of any chunk in it. So chunks are stored again where little else of their pack is
 # needed, or where a long line of saves has scattered them, and no job has to compact the store.
@@ -118,6 +119,8 @@ class ChunkStore:
         names = {name: name_chunks(path, BUILT_IN_KEY) for name, path in files.items()}
         packs = dict(upload_packs(self.objects, BUILT_IN_KEY, f"{folder}/packs", _lacking(files, names, {})))
         places = {entry.name: (pack, entry) for pack, entries in packs.items() for entry in entries}
+        if self._store:  # A worker builds these as it starts, which may be before Redis does.
+            self._store.database.wait_until_reachable()
         stored, is_first = self._publish(folder, BUILT_IN, BUILT_IN_KEY, _manifest(files, names, places), ())
         for pack in packs.keys() - set(stored.manifest.packs):
             self.objects.delete_folder(pack.folder)
@@ -127,7 +130,7 @@ class ChunkStore:
         self, folder: str, space: str, key: SpaceKey, manifest: Manifest, needs: Sequence[str]
     ) -> tuple[Stored, bool]:
         ours = Stored(self.objects, folder, space, key, manifest, [*(pack.folder for pack in manifest.packs), *needs])
-        if store_and_compare(self.objects, f"{folder}/{MANIFEST}", ours.envelope()):
+        if publish(self.objects, self._store.database if self._store else None, folder, ours.envelope()):
             return ours, True
         if theirs := self.find(folder):
             return theirs, False
