@@ -18,6 +18,8 @@ PYTHON = "python3.11"  # the suite's
 LIBRARIES = f"/usr/local/lib/{PYTHON}/dist-packages"
 _GLIBC_MINOR = 36
 IMAGE = "image.squashfs"
+KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
+_HOST_KEYS = Path("/etc/apt/trusted.gpg.d")
 _UNPACK_TIMEOUT_S = 1800
 
 
@@ -40,24 +42,48 @@ def _run_apart(*argv: str | Path) -> None:
     run("unshare", "--pid", "--fork", "--kill-child", *argv, timeout_s=1800, umask=0o022)
 
 
+def _gather_keys(scratch: Path, mirror: str, suite: str) -> Path:
+    """Debian's keys, which Ubuntu's apt does not trust, beside those that the host's apt does."""
+    keyring = Path(KEYRING)
+    if suite != SUITE:  # A host's keyring may be older than a later suite, whose keys Debian adds to SUITE.
+        bootstrap(scratch / "keyring", ["debian-archive-keyring"], mirror, configure=False)
+        keyring = scratch / "keyring/usr/share/keyrings/debian-archive-keyring.gpg"
+    keys = scratch / "keys"
+    keys.mkdir()
+    for number, key in enumerate([keyring, *_HOST_KEYS.glob("*")]):
+        (keys / f"{number}{key.suffix}").symlink_to(key)
+    return keys
+
+
 def bootstrap(root: Path, packages: Sequence[str], mirror: str, *, configure: bool, suite: str = SUITE) -> None:
     """Install packages under `root`. Without `configure` they are only unpacked, which is much quicker."""
     # Java's packages fail without a folder in which to link their manual pages.
     hooks = ['--setup-hook=mkdir -p "$1/usr/share/man/man1"'] if any("jdk" in name for name in packages) else []
-    # apt downloads as an unprivileged user, who cannot enter the state folder.
-    with tempfile.NamedTemporaryFile("w", suffix=".conf") as apt_options:
-        apt_options.write('APT::Sandbox::User "root";\nAcquire::Retries "3";\n')
-        apt_options.flush()
-        _run_apart(
-            *("--mount", "--mount-proc", "mmdebstrap", "--mode=root", f"--variant={'apt' if configure else 'extract'}"),
-            f"--include={','.join(packages)}",
-            f"--aptopt={apt_options.name}",
-            "--dpkgopt=force-unsafe-io",
-            *(f"--dpkgopt=path-exclude=/usr/share/{folder}/*" for folder in ("doc", "info", "locale", "man")),
-            "--dpkgopt=path-include=/usr/share/doc/*/copyright",
-            *hooks,
-            *filter(None, (suite, str(root), mirror)),
-        )
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name)
+        # apt downloads as an unprivileged user, who cannot enter the state folder.
+        (scratch / "apt.conf").write_text('APT::Sandbox::User "root";\nAcquire::Retries "3";\n')
+        keys = _gather_keys(scratch, mirror, suite)
+        try:
+            _run_apart(
+                *("--mount", "--mount-proc", "mmdebstrap", "--mode=root"),
+                f"--variant={'apt' if configure else 'extract'}",
+                f"--include={','.join(packages)}",
+                f"--aptopt={scratch / 'apt.conf'}",
+                *(f"--keyring={keys}", "--skip=check/signed-by"),  # It finds Debian's keys by itself only with gpg.
+                "--dpkgopt=force-unsafe-io",
+                *(f"--dpkgopt=path-exclude=/usr/share/{folder}/*" for folder in ("doc", "info", "locale", "man")),
+                "--dpkgopt=path-include=/usr/share/doc/*/copyright",
+                *hooks,
+                *filter(None, (suite, str(root), mirror)),
+            )
+        except HostError as error:
+            if "NO_PUBKEY" not in str(error):
+                raise
+            raise HostError(
+                f"this host lacks the key that signs Debian {suite}. Install a debian-archive-keyring of 2023 or "
+                f"later, or put your own mirror's key into {_HOST_KEYS}.\n{error}"
+            ) from None
     for leftover in ("etc/apt/apt.conf.d/99mmdebstrap", "etc/resolv.conf", "etc/hostname"):
         (root / leftover).unlink(missing_ok=True)
 
