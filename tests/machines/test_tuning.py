@@ -1,4 +1,4 @@
-"""The settings for production, on a made-up /sys and /proc. Only `test_production_host.py` sets real ones, in the lab."""
+"""The settings for production, on a made-up /sys and /proc. `test_production_host.py` sets real ones, in the lab."""
 
 import os
 
