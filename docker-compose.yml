@@ -1,4 +1,4 @@
-# A whole farm on one Linux machine. docs/deployment.md has the steps.
+# A whole farm on one Linux machine. docs/hosting/farm.md has the steps.
 name: sandfarm
 
 x-role: &role

@@ -37,7 +37,7 @@ from sandfarm_workers.machines.backends.preflight import cpu_info
 
 Benchmark = Callable[[argparse.Namespace], Result]
 
-# The table at the top of docs/performance.md.
+# The table at the top of docs/reference/performance.md.
 ROWS: dict[str, Benchmark] = {
     "create": create.warm,
     "cold": create.cold,
@@ -82,7 +82,7 @@ _MAX_TRIALS = 1000
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="scripts/bench",
-        description="Without names, measures every row and rewrites the table and the chart of docs/performance.md. "
+        description="Without names, measures every row and rewrites the top of docs/reference/performance.md. "
         "Exits with 1 if a target is missed or a benchmark fails.",
         epilog=f"Rows: {', '.join(ROWS)}. Only when named: {', '.join(OTHERS)}.",
     )

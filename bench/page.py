@@ -7,7 +7,7 @@ from bench.chart import svg
 from bench.figures import Result
 from bench.tables import markdown
 
-PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
+PAGE = Path(__file__).parents[1] / "docs" / "reference" / "performance.md"
 HEADLINE = "figures"
 
 

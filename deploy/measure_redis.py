@@ -1,4 +1,4 @@
-"""Measures what a sandbox costs Redis, for docs/sizing.md.
+"""Measures what a sandbox costs Redis, for docs/hosting/sizing.md.
 
 Run it against a new farm with no other client, and one worker that has room for 100 sandboxes. It needs
 SANDFARM_REDIS_URL besides the client's variables, and takes a few minutes.

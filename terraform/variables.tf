@@ -108,7 +108,7 @@ variable "drain_timeout_s" {
 }
 
 variable "redis_node_type" {
-  description = "docs/sizing.md says how much memory a load needs."
+  description = "docs/hosting/sizing.md says how much memory a load needs."
   type        = string
   default     = "cache.r7g.large"
 }

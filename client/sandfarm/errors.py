@@ -4,7 +4,7 @@ from typing import Any
 
 
 class SandfarmError(Exception):
-    """`code` is stable and meant for programs; `docs/api.md` lists the codes."""
+    """`code` is stable and meant for programs; `docs/reference/http.md` lists the codes."""
 
     def __init__(
         self,

@@ -9,7 +9,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No API replica gives metrics. The API or Redis is down.
-          runbook_url: docs/runbook.md#sandfarmapidown
+          runbook_url: docs/hosting/troubleshooting.md#sandfarmapidown
 
       - alert: SandfarmSchedulerDown
         expr: max(sandfarm_scheduler_up) == 0
@@ -17,7 +17,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No scheduler is in charge, so queues and lifetimes stand still.
-          runbook_url: docs/runbook.md#sandfarmschedulerdown
+          runbook_url: docs/hosting/troubleshooting.md#sandfarmschedulerdown
 
       - alert: SandfarmSchedulerFailing
         expr: max by (duty, error) (increase(sandfarm_scheduler_failures_total[2m])) > 0
@@ -25,7 +25,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The scheduler's duty {{ $labels.duty }} keeps failing with {{ $labels.error }}.
-          runbook_url: docs/runbook.md#sandfarmschedulerfailing
+          runbook_url: docs/hosting/troubleshooting.md#sandfarmschedulerfailing
 
       - alert: SandfarmNoHosts
         expr: max(sandfarm_hosts{state="ready"}) == 0
@@ -33,14 +33,14 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No host can be given work.
-          runbook_url: docs/runbook.md#sandfarmnohosts
+          runbook_url: docs/hosting/troubleshooting.md#sandfarmnohosts
 
       - alert: SandfarmHostSilent
         expr: max by (host) (sandfarm_host_heartbeat_age_seconds) > 20
         labels: {severity: warning}
         annotations:
           summary: Host {{ $labels.host }} sends no heartbeats.
-          runbook_url: docs/runbook.md#sandfarmhostsilent
+          runbook_url: docs/hosting/troubleshooting.md#sandfarmhostsilent
 
       - alert: SandfarmMassSilence
         expr: max(sandfarm_mass_silence_hosts) > 0
@@ -48,14 +48,14 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Half of the hosts or more are silent, and none is given up until an operator decides.
-          runbook_url: docs/runbook.md#sandfarmmasssilence
+          runbook_url: docs/hosting/troubleshooting.md#sandfarmmasssilence
 
       - alert: SandfarmHostCordoned
         expr: max by (host) (max_over_time(sandfarm_host_cordoned[10m])) > 0
         labels: {severity: warning}
         annotations:
           summary: Host {{ $labels.host }} keeps failing work that other hosts can do.
-          runbook_url: docs/runbook.md#sandfarmhostcordoned
+          runbook_url: docs/hosting/troubleshooting.md#sandfarmhostcordoned
 
       - alert: SandfarmHostLowOnDisk
         expr: max by (host) (sandfarm_host_low_disk) > 0
@@ -63,7 +63,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Host {{ $labels.host }} gets no work because its disk is nearly full.
-          runbook_url: docs/runbook.md#sandfarmhostlowondisk
+          runbook_url: docs/hosting/troubleshooting.md#sandfarmhostlowondisk
 
       - alert: SandfarmSandboxesLost
         expr: >-
@@ -71,7 +71,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The farm has lost sandboxes, or failed to start them.
-          runbook_url: docs/runbook.md#sandfarmsandboxeslost
+          runbook_url: docs/hosting/troubleshooting.md#sandfarmsandboxeslost
 
       - alert: SandfarmQueueStuck
         expr: max(sandfarm_sandboxes{state="queued"}) > 0
@@ -79,7 +79,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Sandboxes have been queueing for ten minutes.
-          runbook_url: docs/runbook.md#sandfarmqueuestuck
+          runbook_url: docs/hosting/troubleshooting.md#sandfarmqueuestuck
 
       - alert: SandfarmCreatesSlow
         expr: >-
@@ -89,7 +89,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: More than one create in twenty takes over five seconds.
-          runbook_url: docs/runbook.md#sandfarmcreatesslow
+          runbook_url: docs/hosting/troubleshooting.md#sandfarmcreatesslow
 
       - alert: SandfarmApiErrors
         expr: >-
@@ -99,7 +99,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The API fails more than one request in twenty.
-          runbook_url: docs/runbook.md#sandfarmapierrors
+          runbook_url: docs/hosting/troubleshooting.md#sandfarmapierrors
 
       - alert: SandfarmRedisNearlyFull
         expr: max(sandfarm_redis_memory_bytes) / max(sandfarm_redis_max_memory_bytes > 0) > 0.8
@@ -107,4 +107,4 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Redis uses over 80% of its memory limit.
-          runbook_url: docs/runbook.md#sandfarmredisnearlyfull
+          runbook_url: docs/hosting/troubleshooting.md#sandfarmredisnearlyfull

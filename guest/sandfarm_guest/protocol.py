@@ -2,7 +2,7 @@
 
 A connection carries one request at a time. The agent greets with `hello`, the host sends a request message, and the
 agent answers `ok` or `error`; a stream follows where the request opens one. The host closes first, because
-vsock has no reliable half-close. `docs/architecture.md` lists the messages.
+vsock has no reliable half-close. `docs/explanation/architecture.md` lists the messages.
 
 A frame is a channel byte, a 32-bit length and a payload: a JSON object on the message channel, and on the
 others a 64-bit stream offset followed by bytes.

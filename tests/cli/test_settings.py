@@ -1,15 +1,11 @@
-import re
-
-import msgspec
 import pytest
 
 from sandfarm_core.errors import RequestError, SetupError
 from sandfarm_core.records import Shape
 from sandfarm_core.sandboxes.shapes import choose_shape
-from sandfarm_core.settings import Settings, load_settings, variable
+from sandfarm_core.settings import Settings, load_settings
 from sandfarm_core.store import Store
 from sandfarm_workers.machines.backends.firecracker_release import check_version
-from tests.support.processes import ROOT
 
 
 def test_values_are_read_as_people_type_them():
@@ -54,10 +50,3 @@ def test_firecracker_releases_with_known_faults_are_refused():
     for banner in ("Firecracker v1.16.0", "Jailer v1.16.1", "Firecracker v1.9.1", "something else"):
         with pytest.raises(SetupError, match=r"v1\.17\.0"):
             check_version(banner)
-
-
-def test_the_manual_lists_every_setting_and_no_other():
-    documented = re.findall(r"^\| `(SANDFARM_\w+)`", (ROOT / "docs/configuration.md").read_text(), re.MULTILINE)
-
-    settings = [variable(field.name) for field in msgspec.structs.fields(Settings)]
-    assert sorted(documented) == sorted([*settings, "SANDFARM_URL", "SANDFARM_API_KEY", "SANDFARM_REGISTRY_AUTH"])

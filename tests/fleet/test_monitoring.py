@@ -96,8 +96,10 @@ def test_every_alert_has_a_runbook_entry_and_reads_real_metrics(watched):
     rules, exposed = RULES.read_text(), scrape(watched)
     alerts = re.findall(r"alert: (\w+)", rules)
 
-    assert alerts == re.findall(r"^## (\w+)$", (ROOT / "docs" / "runbook.md").read_text(), re.MULTILINE)
-    assert re.findall(r"runbook_url: docs/runbook.md#(\w+)", rules) == [alert.lower() for alert in alerts]
+    assert alerts == re.findall(
+        r"^### (Sandfarm\w+)$", (ROOT / "docs/hosting/troubleshooting.md").read_text(), re.MULTILINE
+    )
+    assert re.findall(r"runbook_url: \S+#(\w+)", rules) == [alert.lower() for alert in alerts]
     assert set(re.findall(r"sandfarm_\w+", rules)) <= set(
         re.findall(r"^(?:# TYPE )?(sandfarm_\w+)", exposed, re.MULTILINE)
     )

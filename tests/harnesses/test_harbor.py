@@ -14,10 +14,10 @@ from sandfarm_core.network.policy import decode_policy
 from tests.support.fleet import Fleet
 from tests.support.harbor import push_image, run_job, write_task
 from tests.support.harnesses import harness_environment
-from tests.support.processes import ROOT
+from tests.support.manual import examples
 from tests.support.registry import Registry, folder, tar_of
 
-COMMAND, WITH_A_TEMPLATE = map(shlex.split, re.findall(r"^harbor (.*)", (ROOT / "docs/harbor.md").read_text(), re.M))
+COMMAND, WITH_A_TEMPLATE = map(shlex.split, re.findall(r"^harbor (.*)", "".join(examples(__file__, "sh")), re.M))
 
 
 @pytest.fixture(scope="module")

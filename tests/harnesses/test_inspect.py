@@ -7,7 +7,6 @@ import subprocess
 
 import pytest
 
-from tests.cli.test_manual import edited, examples
 from tests.harnesses.inspect_support import (
     PYTHON,
     Driver,
@@ -20,6 +19,7 @@ from tests.harnesses.inspect_support import (
     write,
 )
 from tests.support.fleet import Fleet
+from tests.support.manual import edited, examples
 from tests.support.processes import eventually
 from tests.support.registry import Registry, busybox_layer, tar_of
 
@@ -361,10 +361,8 @@ def tools():
 
 @pytest.mark.full
 def test_the_examples_of_the_manual_run(command_line, project_farm, client, image, tmp_path):
-    (task,), (text,) = examples("docs/inspect.md", "python"), examples("docs/inspect.md", "yaml")
-    run, *_ = [
-        line.split()[1:] for line in examples("docs/inspect.md", "sh")[0].splitlines() if line.startswith("inspect")
-    ]
+    (task,), (text,) = examples(__file__, "python"), examples(__file__, "yaml")
+    run, *_ = [line.split()[1:] for line in examples(__file__, "sh")[0].splitlines() if line.startswith("inspect")]
     docker_task = "@task\ndef on_docker(): return reading('docker', 'echo $LEVEL', 'easy')\n"
     typed_task = task + "\n@task\ndef typed(): return reading(sandbox, 'nproc', '2')\n"
     write(

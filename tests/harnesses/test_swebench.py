@@ -25,7 +25,8 @@ from tests.harnesses.swebench_instances import (
 )
 from tests.support.fleet import Fleet
 from tests.support.harnesses import PROGRAMS, harness_environment
-from tests.support.processes import ROOT, SANDFARM, clean_environment, eventually
+from tests.support.manual import examples
+from tests.support.processes import SANDFARM, clean_environment, eventually
 from tests.support.registry import CREDENTIALS, Registry, busybox_layer
 
 FILES = ["--problems", "instances.jsonl", "--samples", "predictions.jsonl"]
@@ -262,9 +263,8 @@ def test_the_commands_of_the_manual_run(user, image):
     for number, name in enumerate(["pallets__flask-5014", "other"]):
         parquet.write_table(pyarrow.Table.from_pylist([instance(name, image)]), data / f"test-{number}-of-2.parquet")
     user.write("predictions.jsonl", [prediction("pallets__flask-5014", patch()), prediction("other", WRONG)])
-    examples = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/swe-bench.md").read_text(), re.DOTALL)
 
-    done = [user.run("bash", "-e", "-c", code) for code in examples]
+    done = [user.run("bash", "-e", "-c", code) for code in examples(__file__, "sh")]
 
     assert [each.returncode for each in done] == [0, 0], done
     assert ("1 of all 2 instances" in done[0].stdout, "1 of all 1 instances" in done[1].stdout) == (True, True)

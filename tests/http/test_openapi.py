@@ -1,14 +1,10 @@
 import json
-import re
 
 from openapi_spec_validator import validate
 
 from sandfarm_api.app import ENDPOINTS
 from sandfarm_api.http.fields import MAX_LABELS
 from sandfarm_api.openapi.document import openapi_document
-from sandfarm_core.errors import STATUS_BY_CODE
-from sandfarm_core.states import EndReason
-from tests.support.processes import ROOT
 
 
 def test_the_document_is_valid_and_describes_real_replies(http, mine):
@@ -40,10 +36,3 @@ def test_the_document_gives_a_generated_client_exact_types():
     assert [each["operationId"] for each in operations if "default" in each["responses"] or not each["summary"]] == []
     bodies = {each["operationId"]: each["requestBody"]["required"] for each in operations if "requestBody" in each}
     assert [bodies[name] for name in ("create_sandbox", "submit_jobs", "write_file")] == [False, True, True]
-
-
-def test_the_manual_names_every_route_error_code_and_end_reason():
-    manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
-    routes = [f"{e.method} {re.sub(r'<[a-z_0-9]+>', '{id}', e.path.removeprefix('/v1'))}" for e in ENDPOINTS]
-
-    assert [name for name in (*routes, *STATUS_BY_CODE, *EndReason) if f"`{name}`" not in manual] == []

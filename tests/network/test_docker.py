@@ -3,9 +3,9 @@
 import pytest
 
 from sandfarm_workers.templates.builtin.recipes import docker_recipe
-from tests.cli.test_manual import Reader, edited, examples
 from tests.network.conftest import lab_with
 from tests.support.internet import SECOND
+from tests.support.manual import Reader, edited, examples
 from tests.support.registry import busybox_layer
 
 pytestmark = [pytest.mark.full, pytest.mark.timeout(3600)]  # The first builds the template, and starts it.
@@ -97,7 +97,7 @@ class TestTwoServices:
 
 
 def test_the_examples_of_the_manual_run(lab, tmp_path):
-    (command,), (program,) = examples("docs/docker.md", "sh"), examples("docs/docker.md", "python")
+    (command,), (program,) = examples(__file__, "sh"), examples(__file__, "python")
     reader = Reader(tmp_path)
     reader.connect(lab.url, lab.key)
 

@@ -10,8 +10,8 @@ from sandfarm import AsyncClient, InvalidRequest
 from sandfarm_api.templates.names import import_name
 from sandfarm_cli.registries.image_list import read_images
 from sandfarm_core.templates.images import ImageReference
-from tests.cli.test_manual import Reader, edited, examples
 from tests.registries.conftest import at, push_tiny
+from tests.support.manual import Reader, edited, examples
 from tests.support.processes import SANDFARM
 from tests.support.registry import CREDENTIALS, busybox_layer
 from tests.support.terminal import Terminal
@@ -118,7 +118,7 @@ def test_the_manuals_examples_run(importers, servers, key, operator, tmp_path):
     images = [servers.locked.push(f"tasks/t-{number}:v1", busybox_layer()) for number in (17, 18)]
     (tmp_path / "images.txt").write_text(images[0])
     (tmp_path / "token.txt").write_text(CREDENTIALS["password"])
-    (commands, sharing), (code,) = (examples("docs/registries.md", language) for language in ("sh", "python"))
+    (commands, sharing), (code,) = examples(__file__, "sh"), examples(__file__, "python")
 
     assert "hello" in reader.run(edited(commands, registry))
     assert reader.run(edited(code, registry), "python").split() == ["present", "imported", "hello"]

@@ -1,4 +1,4 @@
-"""Relays a command's stream between a websocket and the guest agent. `docs/api.md` has the messages.
+"""Relays a command's stream between a websocket and the guest agent. `docs/reference/http.md` has the messages.
 
 The websocket outlasts the connection to the agent, which a snapshot or a suspension ends.
 """

@@ -21,7 +21,7 @@ class Registries(Feature):
     """Logins for the registries that images come from, and imports ahead of a run."""
 
     def login(self, registry: str, username: str, password: str, *, shared: bool = False) -> RegistryLogin:
-        """Store a login for HOST[:PORT][/PATH]. With `shared`, every project can pull all that it gives access to."""
+        """Store a login for `HOST[:PORT][/PATH]`. With `shared`, every project can pull all that it gives access to."""
         body = {"registry": registry, "username": username, "password": password, "shared": shared}
         return self._transport.send(Call("PUT", _LOGINS, read_one(RegistryLogin), json=body))
 
