@@ -13,6 +13,7 @@ from bench import (
     accepting,
     commands,
     create,
+    crowd,
     dashboard,
     egress,
     evaluation,
@@ -37,7 +38,7 @@ from sandfarm_workers.machines.backends.preflight import cpu_info
 
 Benchmark = Callable[[argparse.Namespace], Result]
 
-# The table at the top of docs/reference/performance.md.
+# The rows of the manual's main table, which is the section `page.HEADLINE`.
 ROWS: dict[str, Benchmark] = {
     "create": create.warm,
     "cold": create.cold,
@@ -49,9 +50,9 @@ ROWS: dict[str, Benchmark] = {
     "memory": memory.run,
     "cli": commands.from_the_shell,
 }
-# Each has a section of its own there, and runs only when it is named.
+# Each has a section of its own.
 OTHERS: dict[str, Benchmark] = {
-    "create-variants": create.variants,
+    "crowd": crowd.run,
     "humaneval": evaluation.against_openai,
     "evalplus": evaluation.against_evalplus,
     "livecodebench": evaluation.against_livecodebench,
@@ -70,6 +71,7 @@ OTHERS: dict[str, Benchmark] = {
     "faults": faults.run,
 }
 BENCHMARKS = ROWS | OTHERS
+SECTIONS = {page.HEADLINE: list(ROWS)} | {name: [name] for name in OTHERS}
 _HUMANEVAL = "HumanEval.jsonl.gz"
 _NEEDED_DATA: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("humaneval", "evaluation-size", "rewards"), (_HUMANEVAL,)),
@@ -82,16 +84,17 @@ _MAX_TRIALS = 1000
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="scripts/bench",
-        description="Without names, measures every row and rewrites the top of docs/reference/performance.md. "
+        description="Without names, runs every benchmark and rewrites every figure in the manual. "
         "Exits with 1 if a target is missed or a benchmark fails.",
-        epilog=f"Rows: {', '.join(ROWS)}. Only when named: {', '.join(OTHERS)}.",
+        epilog=f"Rows of the main table, all of which `{page.HEADLINE}` names: {', '.join(ROWS)}. "
+        f"Others: {', '.join(OTHERS)}.",
     )
     parser.add_argument("names", nargs="*", metavar="NAME", help="run only these, and print their results")
     parser.add_argument("--backend", choices=["container", "firecracker"], default="container")
-    parser.add_argument("--trials", type=int, metavar="N", help="in place of each one's own; for `memory`, sandboxes")
     parser.add_argument(
-        "--write", action="store_true", help="rewrite the sections of named benchmarks that are no rows"
+        "--trials", type=int, metavar="N", help="in place of each one's own; for `memory` and `crowd`, sandboxes"
     )
+    parser.add_argument("--write", action="store_true", help="rewrite the figures of the named ones")
     parser.add_argument("--data", type=Path, default=Path("../shared/data"), help="the folder of public data")
     parser.add_argument(
         "--livecodebench",
@@ -101,29 +104,36 @@ def parse_options() -> argparse.Namespace:
     )
     options = parser.parse_args()
     options.problems = options.data / _HUMANEVAL
-    if unknown := set(options.names) - set(BENCHMARKS):
+    if unknown := set(options.names) - {*BENCHMARKS, *SECTIONS}:
         parser.error(f"there is no benchmark {min(unknown)!r}; choose from {', '.join(BENCHMARKS)}")
     if options.trials is not None and not 1 <= options.trials <= _MAX_TRIALS:
         parser.error(f"--trials must be from 1 to {_MAX_TRIALS}")
     if options.write and (rows := set(options.names) & set(ROWS)):
-        parser.error(f"{min(rows)!r} is a row, and rows are written only together, by a run without names")
+        parser.error(f"{min(rows)!r} is a row, and rows are written only together; name `{page.HEADLINE}`")
     if options.livecodebench and not (options.livecodebench / "lcb_runner").is_dir():
         parser.error(f"{options.livecodebench} is no checkout of LiveCodeBench: it has no folder lcb_runner")
-    if "livecodebench" in options.names and not options.livecodebench:
-        parser.error("'livecodebench' needs --livecodebench, a checkout of its harness")
     for name in options.names:
-        missing = [file for file in _NEEDED_DATA.get(name, ()) if not (options.data / file).exists()]
-        if missing:
-            parser.error(f"{name!r} needs {missing[0]}, which is not in {options.data}; --data names the folder")
+        if lack := what_it_lacks(name, options):
+            parser.error(lack)
     options.write |= not options.names
-    for section in (options.names or [page.HEADLINE]) if options.write else []:
+    options.names = list(dict.fromkeys(options.names or SECTIONS))
+    for section in options.names if options.write else []:
         try:
-            page.around_section(page.PAGE, section)  # now, and not after minutes of measuring
+            page.pages_with(section)  # now, and not after minutes of measuring
         except ValueError as error:
             parser.error(str(error))
     if os.geteuid():
         parser.error("a farm needs root; scripts/bench asks for it")
     return options
+
+
+def what_it_lacks(name: str, options: argparse.Namespace) -> str | None:
+    """Only what comes from outside, and which scripts/bench cannot install."""
+    if missing := [file for file in _NEEDED_DATA.get(name, ()) if not (options.data / file).exists()]:
+        return f"`{name}` needs {' and '.join(missing)} in {options.data}; --data names another folder"
+    if name == "livecodebench" and not options.livecodebench:
+        return f"`{name}` needs --livecodebench, a checkout of its harness"
+    return None
 
 
 def measure(name: str, options: argparse.Namespace) -> Result:
@@ -144,17 +154,17 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the farm is taken down
     cores = f"{len(os.sched_getaffinity(0))} cores of {cpu_info().get('model name')}"
     machine = f"Back end `{options.backend}`, {cores}, Linux {platform.release()}, Python {platform.python_version()}."
-    print(machine)
-    with tempfile.TemporaryDirectory(prefix="sandfarm-bench-", dir="/var/tmp") as workspace:
-        options.workspace, options.farm = Path(workspace), Path(workspace, "farm")
-        results = {name: measure(name, options) for name in dict.fromkeys(options.names or ROWS)}
-    if not options.names:
-        print(f"\n## All rows\n\n{markdown(list(results.values()))}")
-        page.write_section(page.PAGE, page.HEADLINE, list(results.values()), machine)
-    elif options.write:
-        for name, result in results.items():
-            page.write_section(page.PAGE, name, [result], machine)
-    missed = [name for name, result in results.items() if result.missed]
+    lacks, missed = {name: lack for name in options.names if (lack := what_it_lacks(name, options))}, []
+    left_out = "".join(f"\nLeft out, with its figures as they were: {lack}." for lack in lacks.values())
+    print(machine + left_out)
+    for section in (name for name in options.names if name not in lacks):
+        with tempfile.TemporaryDirectory(prefix="sandfarm-bench-", dir="/var/tmp") as workspace:
+            options.workspace, options.farm = Path(workspace), Path(workspace, "farm")
+            results = {name: measure(name, options) for name in SECTIONS.get(section, [section])}
+        missed += [name for name, result in results.items() if result.missed]
+        for file in page.pages_with(section) if options.write else ():  # at once, since a whole run takes hours
+            page.write_section(file, section, list(results.values()), machine)
+    print(left_out)
     sys.exit(f"missed a target: {', '.join(missed)}" if missed else 0)
 
 

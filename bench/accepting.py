@@ -10,6 +10,7 @@ from pathlib import Path
 
 from bench import bare_route
 from bench.figures import Figure, Result, Series, Target, Unit
+from bench.meters import cpu_seconds
 from bench.services import Server, start_api, start_redis, start_server
 from bench.simulated_hosts import TEMPLATE, SimulatedHosts, offers
 from bench.trials import require_output, take_turns
@@ -33,7 +34,7 @@ def _start_bare_route(stack: ExitStack, api: Server) -> Server:
 
 def _cpu_s(server: Server) -> float:
     (worker,) = Path(f"/proc/{server.pid}/task/{server.pid}/children").read_text().split()
-    return int(Path(f"/proc/{worker}/schedstat").read_text().split()[0]) / 1e9
+    return cpu_seconds(int(worker))
 
 
 def run(options: argparse.Namespace) -> Result:

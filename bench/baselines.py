@@ -19,6 +19,16 @@ from sandfarm_workers.storage.chunk_store import ChunkStore
 from sandfarm_workers.templates.builtin.recipes import base_recipe
 
 
+def base_files(workspace: Path) -> Path:
+    cache = Cache(workspace / "runc")
+
+    def unpack(folder: Path) -> None:
+        release = Artifacts(ChunkStore(FolderStore(OBJECTS), cache), lambda _: None).get(base_recipe(""))
+        debian.unpack_image(release.folder / debian.IMAGE, folder / "root")
+
+    return cache.folder("unpacked/base", unpack) / "root"
+
+
 class BareRunc:
     """`runc run` with runc's own default configuration, on the base template's files. Threads may share one."""
 
@@ -26,15 +36,9 @@ class BareRunc:
         self._runc = find_program("runc") or "runc"
         self._output = output
         self._bundle = Path(tempfile.mkdtemp(dir=workspace))
-        cache = Cache(workspace / "runc")
-
-        def unpack(folder: Path) -> None:
-            release = Artifacts(ChunkStore(FolderStore(OBJECTS), cache), lambda _: None).get(base_recipe(""))
-            debian.unpack_image(release.folder / debian.IMAGE, folder / "root")
-
         run("runc", "spec", cwd=self._bundle)
         configuration = json.loads((self._bundle / "config.json").read_text())
-        configuration["root"]["path"] = str(cache.folder("unpacked/base", unpack) / "root")
+        configuration["root"]["path"] = str(base_files(workspace))
         configuration["process"] |= {"terminal": False, "args": command}
         (self._bundle / "config.json").write_text(json.dumps(configuration))
 

@@ -33,7 +33,7 @@ def in_running_sandbox(options: argparse.Namespace) -> Result:
         wait_for_full_pool(client)
         local, times = take_turns([_time_local_true, time_true], options.trials or 300, pause_s=0.01, warm_up=10)
     measured = Series("`true` in a running sandbox", Unit.SECONDS, times)
-    return Result([Figure(measured, Series("local `subprocess.run`", Unit.SECONDS, local), Target(must=5, aim=2))])
+    return Result([Figure(measured, Series("local `subprocess.run`", Unit.SECONDS, local), Target(must=4, aim=2))])
 
 
 def from_the_shell(options: argparse.Namespace) -> Result:

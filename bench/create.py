@@ -7,10 +7,8 @@ from functools import partial
 from bench.baselines import BareRunc
 from bench.farm import NO_POOL, require_start, running_farm, wait_for_full_pool
 from bench.figures import Figure, Result, Series, Target, Unit
-from bench.trials import Trial, require_output, take_turns
+from bench.trials import require_output, take_turns
 from sandfarm import Client
-
-_RUNC_TRUE = "bare `runc run` of `true`"
 
 
 def time_create(client: Client, *, warm: bool, streamed: bool = False, network: str | None = None) -> float:
@@ -34,11 +32,17 @@ def time_create(client: Client, *, warm: bool, streamed: bool = False, network: 
 
 def warm(options: argparse.Namespace) -> Result:
     with running_farm(options.farm, options.backend) as client:
-        runc = BareRunc(options.workspace, ["true"])
+        runc, create = BareRunc(options.workspace, ["true"]), partial(time_create, client, warm=True)
+        trials = {
+            ("Create to first output, warm pool", Target(must=0.4, aim=0.25)): create,
+            ("The same with a network policy", Target(must=0.6, aim=0.3)): partial(create, network="python-packages"),
+            ("The same with no policy, over the websocket", None): partial(create, streamed=True),
+        }
         wait_for_full_pool(client)
-        bare, times = take_turns([runc.time_once, partial(time_create, client, warm=True)], options.trials or 40)
-    measured = Series("Create to first output, warm pool", Unit.SECONDS, times)
-    return Result([Figure(measured, Series(_RUNC_TRUE, Unit.SECONDS, bare), Target(must=0.6, aim=0.3))])
+        bare, *times = take_turns([runc.time_once, *trials.values()], options.trials or 40)
+    baseline = Series("bare `runc run` of `true`", Unit.SECONDS, bare)
+    rows = zip(trials, times, strict=True)
+    return Result([Figure(Series(name, Unit.SECONDS, own), baseline, target) for (name, target), own in rows])
 
 
 def cold(options: argparse.Namespace) -> Result:
@@ -47,16 +51,3 @@ def cold(options: argparse.Namespace) -> Result:
         bare, times = take_turns([runc.time_once, partial(time_create, client, warm=False)], options.trials or 40)
     measured = Series("Create to first output, pool empty", Unit.SECONDS, times)
     return Result([Figure(measured, Series("bare `runc run` of Python", Unit.SECONDS, bare), Target(must=3, aim=2))])
-
-
-def variants(options: argparse.Namespace) -> Result:
-    with running_farm(options.farm, options.backend) as client:
-        runc = BareRunc(options.workspace, ["true"])
-        trials: dict[str, Trial] = {
-            "Warm create, output over the websocket": partial(time_create, client, warm=True, streamed=True),
-            "Warm create, with a network policy": partial(time_create, client, warm=True, network="python-packages"),
-        }
-        wait_for_full_pool(client)
-        bare, *times = take_turns([runc.time_once, *trials.values()], options.trials or 25)
-    baseline = Series(_RUNC_TRUE, Unit.SECONDS, bare)
-    return Result([Figure(Series(name, Unit.SECONDS, own), baseline) for name, own in zip(trials, times, strict=True)])

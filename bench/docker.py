@@ -54,6 +54,10 @@ class Docker(ExitStack):
                 raise RuntimeError(f"Docker did not start: {(folder / 'log').read_text()[-2000:]}")
             time.sleep(0.2)
 
+    def import_folder(self, root: Path, image: str) -> None:
+        with subprocess.Popen(["tar", "--create", "--directory", root, "."], stdout=subprocess.PIPE) as tar:
+            subprocess.check_output(["docker", "import", "-", image], stdin=tar.stdout, env=self.env)
+
     def time_first_output(self, image: str, command: list[str], expected: bytes) -> float:
         """Of `docker run`, which pulls what it lacks. Returns once the container is removed."""
         started = time.perf_counter()

@@ -13,15 +13,15 @@ from bench.farm import NO_POOL, host_folder, running_farm
 from bench.figures import Figure, Result, Series, Target, Unit
 from bench.meters import farm_processes, field_mib
 from bench.trials import InvalidTrial, require_output
-from sandfarm import Client
+from sandfarm import Client, Sandbox
 
-_ROOM_FOR_ALL = {"SANDFARM_CPU_OVERCOMMIT": "1000", "SANDFARM_MEMORY_OVERCOMMIT": "1000"}
+ROOM_FOR_ALL = {"SANDFARM_CPU_OVERCOMMIT": "1000", "SANDFARM_MEMORY_OVERCOMMIT": "1000"}
 _RESERVE_MIB = 1024
 _IDLE_S = 6  # long enough for the worker to have sampled each sandbox's metrics
 _SERVICES = ""
 
 
-def _available_mib() -> float:
+def available_mib() -> float:
     return field_mib(Path("/proc/meminfo"), "MemAvailable")
 
 
@@ -38,21 +38,23 @@ def _pss_mib(farm: Path) -> dict[str, float]:
     return totals
 
 
-def _add_sandbox(client: Client) -> None:
-    if _available_mib() < _RESERVE_MIB:
+def add_sandbox(client: Client, network: str | None = None) -> Sandbox:
+    if available_mib() < _RESERVE_MIB:
         raise InvalidTrial("this machine has too little memory for so many sandboxes")
-    require_output(client.create("base", lifetime=3600).run(["echo", "hi"]).stdout, "hi\n")
+    sandbox = client.create("base", lifetime=3600, network=network)
+    require_output(sandbox.run(["echo", "hi"]).stdout, "hi\n")
+    return sandbox
 
 
 def run(options: argparse.Namespace) -> Result:
     count = options.trials or 200
     # Without a pool, no machine holds a share of the sandboxes' pages beforehand.
-    with running_farm(options.farm, options.backend, NO_POOL | _ROOM_FOR_ALL) as client:
-        before, available_mib = _pss_mib(options.farm), _available_mib()
+    with running_farm(options.farm, options.backend, NO_POOL | ROOM_FOR_ALL) as client:
+        before, available_before_mib = _pss_mib(options.farm), available_mib()
         with ThreadPoolExecutor(4) as threads:
-            list(threads.map(_add_sandbox, [client] * count))
+            list(threads.map(add_sandbox, [client] * count))
         time.sleep(_IDLE_S)
-        machines, taken_mib = _pss_mib(options.farm), available_mib - _available_mib()
+        machines, taken_mib = _pss_mib(options.farm), available_before_mib - available_mib()
     growth = (machines.pop(_SERVICES) - sum(before.values())) / count
     if len(machines) != count:
         raise InvalidTrial(f"{len(machines)} of {count} sandboxes are running")

@@ -13,7 +13,7 @@ from bench.trials import InvalidTrial
 from sandfarm_cli.hosting.embedded.state import StateFolder
 from sandfarm_workers.network.proxy_keeper import MODULE as PROXY
 
-_PROGRAMS = {"API": b"gunicorn", "Redis": b"redis-server"}
+_PROGRAMS = {"API": b"gunicorn", "Redis": b"redis-server", "Scheduler": b"\0scheduler", "Worker": b"\0worker"}
 
 
 def time_command(argv: Sequence[str], env: Mapping[str, str] | None = None) -> float:
@@ -29,12 +29,7 @@ class MemoryWatch:
     """Resident MiB of the API, summed over its processes, and of Redis: before a `with` block, and at most in it."""
 
     def __init__(self, farm: Path) -> None:
-        supervisor = StateFolder(farm).supervisor_pid()
-        assert supervisor
-        self._pids: dict[str, list[int]] = {}
-        for name, program in _PROGRAMS.items():
-            (pid,) = [pid for pid in _children(supervisor) if program in Path(f"/proc/{pid}/cmdline").read_bytes()]
-            self._pids[name] = [pid, *_children(pid)]
+        self._pids = {name: role_processes(farm, name) for name in ("API", "Redis")}
         self.before = self.peak = self._read()
         self._finished = threading.Event()
         self._thread = threading.Thread(target=self._watch)
@@ -54,7 +49,7 @@ class MemoryWatch:
             self.peak = {name: max(now, self.peak[name]) for name, now in self._read().items()}
 
     def _read(self) -> dict[str, float]:
-        return {name: sum(map(_resident_mib, pids)) for name, pids in self._pids.items()}
+        return {name: sum(map(resident_mib, pids)) for name, pids in self._pids.items()}
 
 
 class ProxyMemory:
@@ -72,9 +67,22 @@ class ProxyMemory:
         return field_mib(self._process / "status", "VmHWM")
 
 
+def cpu_seconds(pid: int) -> float:
+    """Of all its threads, also those that have ended."""
+    return time.clock_gettime(~pid << 3 | 2)  # the clock that clock_getcpuclockid(3) would name
+
+
 def field_mib(file: Path, name: str) -> float:
     """Read a line such as `Pss: 12 kB`."""
     return int(file.read_text().partition(f"\n{name}:")[2].split()[0]) / 1024
+
+
+def role_processes(farm: Path, role: str) -> list[int]:
+    """Its own process, and then that one's children."""
+    supervisor = StateFolder(farm).supervisor_pid()
+    assert supervisor
+    (pid,) = [pid for pid in _children(supervisor) if _PROGRAMS[role] in Path(f"/proc/{pid}/cmdline").read_bytes()]
+    return [pid, *_children(pid)]
 
 
 def farm_processes(farm: Path) -> set[int]:
@@ -96,7 +104,7 @@ def _children(parent: int) -> list[int]:
     return found
 
 
-def _resident_mib(pid: int) -> float:
+def resident_mib(pid: int) -> float:
     try:
         return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / (1 << 20)
     except OSError:  # such as the child in which Redis rewrote its log

@@ -51,4 +51,4 @@ def run(options: argparse.Namespace) -> Result:
         trials = [partial(restore, farm), partial(time_create, client, warm=False)]
         bare, times = take_turns(trials, options.trials or rounds, pause_s=0.5)
     measured = Series(f"{where}: create to first output, pool empty", Unit.SECONDS, times)
-    return Result([Figure(measured, Series("a bare jailed restore", Unit.SECONDS, bare), Target(must=1.5, aim=1.2))])
+    return Result([Figure(measured, Series("a bare jailed restore", Unit.SECONDS, bare), Target(must=1.4, aim=1.1))])

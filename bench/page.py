@@ -7,8 +7,17 @@ from bench.chart import svg
 from bench.figures import Result
 from bench.tables import markdown
 
-PAGE = Path(__file__).parents[1] / "docs" / "reference" / "performance.md"
+MANUAL = Path(__file__).parents[1] / "docs"
 HEADLINE = "figures"
+
+
+def pages_with(name: str) -> list[Path]:
+    pages = [page for page in sorted(MANUAL.rglob("*.md")) if f"<!-- {name} -->\n" in page.read_text()]
+    if not pages:
+        raise ValueError(f"no page in {MANUAL} has a section <!-- {name} -->")
+    for page in pages:
+        around_section(page, name)
+    return pages
 
 
 def around_section(page: Path, name: str) -> tuple[str, str]:

@@ -56,7 +56,7 @@ def test_the_chart_draws_bars_and_targets_to_one_scale():
 
 def test_writing_replaces_one_section_of_the_manual(tmp_path):
     copy = tmp_path / "performance.md"
-    shutil.copy(page.PAGE, copy)
+    shutil.copy(page.pages_with(page.HEADLINE)[0], copy)
     rest = page.around_section(copy, page.HEADLINE)
 
     page.write_section(copy, page.HEADLINE, [Result([RATE])], "Earlier machine.")
