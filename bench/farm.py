@@ -42,7 +42,7 @@ def running_farm(folder: Path, backend: str, settings: dict[str, str] | None = N
         with Client(farm["SANDFARM_URL"], farm["SANDFARM_API_KEY"]) as client:
             yield client
     finally:
-        _quietly(["down"], env)
+        _quietly(["down", "--discard"], env)
         shutil.rmtree(StateFolder(folder).redis)
         for name in ("evaluations", "job-inputs", "jobs", "problem-sets"):  # No farm is left to collect these.
             FolderStore(OBJECTS).delete_folder(name)
