@@ -1,5 +1,10 @@
 """The agent's entry point. Arguments: `container RESOLVER CPUS MEMORY_MIB`, or `microvm RESOLVER MAX_PROCESSES`."""
 
+# ruff: noqa: E402
+import gc
+
+gc.disable()  # Loading makes no garbage, and looking for it would take a tenth of the start.
+
 import os
 import sys
 
@@ -17,6 +22,8 @@ _STARTED_BEFORE = "user.sandfarm.started"  # An attribute of the root folder sta
 
 
 def main() -> None:
+    gc.freeze()
+    gc.enable()
     kind, resolver = sys.argv[1:3]
     os.umask(0o022)
     socket.sethostname(HOSTNAME)

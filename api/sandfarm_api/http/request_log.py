@@ -36,14 +36,14 @@ class RequestLog:
         if request.method not in ("GET", "HEAD") or status >= 500:
             # The route and its ids, never the address itself: a query may hold a user's secrets.
             ids = {name: value[:64] for name, value in (request.view_args or {}).items() if name.endswith("_id")}
-            ids |= _ids_in(response)
             took_ms = round((time.monotonic() - g.began_at) * 1000, 1)
             route = request.url_rule and request.url_rule.rule
-            facts = {"method": request.method, "route": route, "status": status, "took_ms": took_ms, **_printable(ids)}
-            if response.is_streamed:
-                log.info("request", **facts)
-            else:  # The caller need not wait for it.
-                response.call_on_close(lambda: log.info("request", **facts))
+            facts = {"method": request.method, "route": route, "status": status, "took_ms": took_ms}
+
+            def write() -> None:
+                log.info("request", **facts, **_printable(ids | _ids_in(response)))
+
+            write() if response.is_streamed else response.call_on_close(write)  # The caller need not wait for it.
 
     def _keep_saving(self) -> None:
         while True:

@@ -3,7 +3,6 @@
 import hashlib
 import socket
 import ssl
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -71,7 +70,7 @@ def connect_ahead(farm: Farm, sandbox: Sandbox) -> None:
         with suppress(OSError, RedisError, RequestError, ProtocolError):
             farm.open_links.keep(connect(farm, sandbox), sandbox)
 
-    threading.Thread(target=keep_spare, daemon=True).start()
+    farm.open_links.expect(sandbox, keep_spare)
 
 
 def connect(farm: Farm, sandbox: Sandbox | Task) -> GuestLink:

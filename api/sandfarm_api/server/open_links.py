@@ -6,7 +6,7 @@ hung up here, which lets their users notice. One whose request is over is kept a
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 import gevent
@@ -31,6 +31,7 @@ class OpenLinks:
         self._store = store
         self._links: dict[GuestLink, Sandbox] = {}
         self._spares: dict[GuestLink, tuple[Sandbox, float]] = {}  # the oldest first
+        self._connecting: dict[str, gevent.Greenlet] = {}  # by sandbox
         threading.Thread(target=self._keep_reviewing, name="links", daemon=True).start()
 
     def keep(self, link: GuestLink, sandbox: Sandbox) -> None:
@@ -39,7 +40,14 @@ class OpenLinks:
         gevent.spawn(link.flush)  # once the caller has had its reply
         self._close_surplus()
 
+    def expect(self, sandbox: Sandbox, keep_spare: Callable[[], None]) -> None:
+        """Run `keep_spare` in the background. A request waits for it, since connecting anew would take longer."""
+        self._connecting[sandbox.id] = gevent.spawn(keep_spare)
+        self._connecting[sandbox.id].rawlink(lambda _: self._connecting.pop(sandbox.id, None))
+
     def take_spare(self, sandbox: Sandbox) -> GuestLink | None:
+        if connecting := self._connecting.get(sandbox.id):
+            connecting.join(_REVIEW_S)
         for link, (then, _) in reversed(list(self._spares.items())):
             if then.id == sandbox.id and self._spares.pop(link, None) is not None:
                 if is_same_agent(then, sandbox) and link.reclaim():

@@ -71,7 +71,7 @@ class PlainClient(redis.Redis):
     """Without the layer that repeats and measures commands. A connection that fails closes itself."""
 
     def execute_command(self, *args: Any, **options: Any) -> Any:
-        connection = self.connection_pool.get_connection()
+        connection: Any = self.connection_pool.get_connection()
         try:
             connection.send_command(*args)
             return self.parse_response(connection, args[0], **options)  # type: ignore[no-untyped-call]

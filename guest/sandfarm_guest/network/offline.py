@@ -35,23 +35,30 @@ class RefusalWatch:
     """Notices refusals from its creation on, in the kernel's counters. They do not say whose packet it was."""
 
     def __init__(self) -> None:
-        self._before = _refusals()
+        self._before = _kernels_counters()  # Few commands need them parsed.
 
     def needs_note(self) -> bool:
-        has_more = any(now > before for now, before in zip(_refusals(), self._before, strict=False))
+        pairs = zip(_refusals(_kernels_counters()), _refusals(self._before), strict=False)
+        has_more = any(now > before for now, before in pairs)
         return has_more and _MARK in published_environment()
 
 
-def _refusals() -> tuple[int, ...]:
+def _kernels_counters() -> bytes:
+    try:
+        return read_file("/proc/net/snmp")
+    except OSError:  # Root may unmount it; commands must still run.
+        return b""
+
+
+def _refusals(text: bytes) -> tuple[int, ...]:
     """Of UDP and of TCP. A refusal on loopback is also sent from here, and so cancels out."""
     try:
-        text = read_file("/proc/net/snmp")
         icmp, tcp = _counters(text, b"Icmp:"), _counters(text, b"Tcp:")
         return (
             int(icmp[b"InDestUnreachs"]) - int(icmp[b"OutDestUnreachs"]),
             int(tcp[b"AttemptFails"]) - int(tcp[b"OutRsts"]),
         )
-    except (OSError, KeyError, ValueError):  # Root may unmount it; commands must still run.
+    except (KeyError, ValueError):
         return ()
 
 

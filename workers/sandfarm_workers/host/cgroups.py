@@ -1,6 +1,7 @@
 """Control groups on v1, v2 and hybrid hosts. A machine's cgroup limits it, meters it, and lists its processes."""
 
 import errno
+import functools
 import os
 import signal
 import time
@@ -9,6 +10,7 @@ from pathlib import Path
 
 from sandfarm_core.errors import HostError
 from sandfarm_core.states import Isolation
+from sandfarm_workers.host import linux
 
 ROOT = Path("/sys/fs/cgroup")
 CONTROLLERS = ("cpu", "memory", "pids")
@@ -21,6 +23,7 @@ MEMORY_FILES = {
 _CPU_PERIOD_US = 100_000
 
 
+@functools.cache
 def is_v2() -> bool:
     return (ROOT / "cgroup.controllers").exists()
 
@@ -31,6 +34,7 @@ def missing_controllers() -> list[str]:
     return [name for name in CONTROLLERS if not (ROOT / name / "cgroup.procs").exists()]
 
 
+@functools.cache
 def unified_root() -> Path | None:
     """Where the v2 hierarchy is mounted. A hybrid host has it beside the v1 ones, without controllers."""
     return next((path for path in (ROOT, ROOT / "unified") if (path / "cgroup.controllers").exists()), None)
@@ -91,10 +95,10 @@ class Cgroup:
             swap_file, swap = "memory.memsw.limit_in_bytes", memory
         limits["pids.max"] = str(processes)
         for name, value in limits.items():
-            self._file(name).parent.mkdir(parents=True, exist_ok=True)
-            self._file(name).write_text(value)
-        if self._file(swap_file).exists():  # only where the kernel accounts for swap
-            self._file(swap_file).write_text(swap)
+            (file := self._file(name)).parent.mkdir(parents=True, exist_ok=True)
+            linux.write_setting(file, value)
+        with suppress(FileNotFoundError):  # The kernel does not account for swap.
+            linux.write_setting(self._file(swap_file), swap)
         return limits
 
     def admit(self, pid: int) -> None:
@@ -141,7 +145,9 @@ class Cgroup:
         return [int(pid) for folder in folders for pid in _read(folder / "cgroup.procs").split() if pid != "0"]
 
     def is_populated(self) -> bool:
-        return self.has_threads() if is_v2() else bool(self.pids())
+        if is_v2():
+            return self.has_threads()
+        return bool(set(_read(self._file("pids.max").with_name("cgroup.procs")).split()) - {"0"} or self.pids())
 
     def has_threads(self) -> bool:
         """In the v2 hierarchy, which on a v1 host only containers join."""
@@ -159,13 +165,15 @@ class Cgroup:
             for pid in pids:
                 with suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
-            time.sleep(0.002)
+            linux.ends_within(pids[0], 0.1) if pids else time.sleep(0.002)
 
     def remove(self, timeout_s: float) -> None:
         """Remove the cgroup and those below it from every hierarchy: runc joins more than we limit."""
         deadline = time.monotonic() + timeout_s
         others = [] if is_v2() else [hierarchy / self.name for hierarchy in ROOT.iterdir()]
-        for top in [self.unified, *others]:
+        for top in filter(os.path.isdir, [self.unified, *others]):
+            if _remove_if_idle(str(top)):  # Most have none below them.
+                continue
             for folder, _, _ in os.walk(top, topdown=False):
                 while not _remove_if_idle(folder):
                     if time.monotonic() > deadline:
@@ -173,7 +181,7 @@ class Cgroup:
                     time.sleep(0.002)
 
     def _file(self, name: str) -> Path:
-        return (ROOT if is_v2() else ROOT / name.partition(".")[0]) / self.name / name
+        return ROOT.joinpath("" if is_v2() else name.partition(".")[0], self.name, name)
 
 
 def _read(path: Path) -> str:

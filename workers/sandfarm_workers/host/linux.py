@@ -4,6 +4,7 @@ import ctypes
 import errno
 import fcntl
 import os
+import select
 import struct
 import threading
 from collections.abc import Callable, Iterator
@@ -131,6 +132,28 @@ def loop_devices() -> dict[Path, Path]:
         with suppress(OSError):  # detached meanwhile
             devices[Path("/dev", backing_file.parts[-3])] = Path(os.fsdecode(backing_file.read_bytes()[:-1]))
     return devices
+
+
+def write_setting(path: str | Path, value: object) -> None:
+    """To a file of the kernel's. A machine's start writes dozens, and `write_text` takes several times as long."""
+    fd = os.open(path, os.O_WRONLY)
+    try:
+        os.write(fd, str(value).encode())
+    finally:
+        os.close(fd)
+
+
+def ends_within(pid: int, timeout_s: float) -> bool:
+    try:
+        handle = os.pidfd_open(pid)
+    except ProcessLookupError:
+        return True
+    try:
+        ended = select.poll()
+        ended.register(handle, select.POLLIN)
+        return bool(ended.poll(max(0, timeout_s) * 1000))
+    finally:
+        os.close(handle)
 
 
 def signal_when_parent_ends(number: int) -> None:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from sandfarm_workers.host import cgroups, linux
@@ -37,8 +37,8 @@ class LoopLimits:
                     cgroups.enable_controllers(parent, ("io",))
                 bytes_limit, iops_limit = mib_per_s << 20 or "max", iops or "max"
                 limits = f"rbps={bytes_limit} wbps={bytes_limit} riops={iops_limit} wiops={iops_limit}"
-                if (file := self._cgroup.unified / "io.max").exists():  # A kernel may be built without throttling.
-                    file.write_text(f"{device} {limits}")
+                with suppress(FileNotFoundError):  # A kernel may be built without throttling.
+                    linux.write_setting(self._cgroup.unified / "io.max", f"{device} {limits}")
             else:
                 _throttle(_V1_ROOT, "write", device, mib_per_s, iops)  # v1 counts all delayed writes as the root's.
                 (own := _V1_ROOT / self._cgroup.name).mkdir(parents=True, exist_ok=True)
@@ -62,4 +62,4 @@ def _folder_behind(device: Path) -> str | None:
 
 def _throttle(cgroup: Path, direction: str, device: str, mib_per_s: int, iops: int) -> None:
     for unit, limit in (("bps", mib_per_s << 20), ("iops", iops)):
-        (cgroup / f"blkio.throttle.{direction}_{unit}_device").write_text(f"{device} {limit}")
+        linux.write_setting(f"{cgroup}/blkio.throttle.{direction}_{unit}_device", f"{device} {limit}")

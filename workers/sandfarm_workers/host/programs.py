@@ -1,13 +1,13 @@
 """Runs the system's programs, and turns their failures into errors that name the cause."""
 
 import os
-import select
 import shutil
 import subprocess
 from pathlib import Path
 from typing import Any
 
 from sandfarm_core.errors import HostError
+from sandfarm_workers.host import linux
 
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
@@ -15,12 +15,8 @@ _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 class _Process(subprocess.Popen[bytes]):
     def wait(self, timeout: float | None = None) -> int:
         """Given a timeout, Popen would look only every 50 ms."""
-        if timeout is not None and self.returncode is None:
-            with open(os.pidfd_open(self.pid), "rb", 0) as handle:
-                ended = select.poll()
-                ended.register(handle, select.POLLIN)
-                if not ended.poll(max(0, timeout) * 1000):
-                    raise subprocess.TimeoutExpired(self.args, timeout)
+        if timeout is not None and self.returncode is None and not linux.ends_within(self.pid, timeout):
+            raise subprocess.TimeoutExpired(self.args, timeout)
         return super().wait()
 
 

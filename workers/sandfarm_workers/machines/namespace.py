@@ -128,5 +128,4 @@ def _end_of_link(name: str, own: tuple[str, str], other: tuple[str, str]) -> Seq
 
 
 def _set(name: str, value: int) -> None:
-    with open(f"/proc/sys/net/{name}", "wb", 0) as setting:
-        setting.write(b"%d" % value)
+    linux.write_setting(f"/proc/sys/net/{name}", value)

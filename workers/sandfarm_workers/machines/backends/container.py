@@ -1,6 +1,5 @@
 """The container back end: runc, with a user namespace, seccomp and an overlay on a disk of bounded size."""
 
-import json
 import os
 import socket
 import subprocess
@@ -9,6 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+import msgspec
 import structlog
 
 from sandfarm_core.errors import HostError, RequestError
@@ -127,7 +127,7 @@ class ContainerBackend(Backend):
         machine.cgroup.create(shape.cpus, shape.memory_mib, self._settings.max_processes)
         _delegate(machine.cgroup.unified)
         configuration = oci.configuration(machine.cgroup.name, shape.cpus, shape.memory_mib)
-        (machine.folder / "config.json").write_text(json.dumps(configuration))
+        (machine.folder / "config.json").write_bytes(msgspec.json.encode(configuration))
 
         def launch() -> None:
             enter_container_network(machine)
@@ -154,7 +154,7 @@ class ContainerBackend(Backend):
                     self._host.patience_s,
                     argv,
                     cwd=machine.folder,
-                    env={"PATH": search_path()},
+                    env={"PATH": search_path(), "GOMAXPROCS": "1"},  # More threads would only look for work.
                     stdin=listener.fileno(),
                     stdout=errors_in,
                     stderr=errors_in,
@@ -175,8 +175,8 @@ class ContainerBackend(Backend):
 def _delegate(cgroup: Path) -> None:
     """Let the agent make a cgroup for each command. The files that hold limits stay the host's."""
     cgroup.mkdir(parents=True, exist_ok=True)
-    (cgroup / "cgroup.max.descendants").write_text(str(_MAX_NESTED_CGROUPS))
-    (cgroup / "cgroup.max.depth").write_text("8")
+    linux.write_setting(cgroup / "cgroup.max.descendants", _MAX_NESTED_CGROUPS)
+    linux.write_setting(cgroup / "cgroup.max.depth", 8)
     for path in (cgroup, cgroup / "cgroup.procs", cgroup / "cgroup.threads"):
         os.chown(path, FIRST_ID, FIRST_ID)
 
