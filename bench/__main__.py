@@ -164,6 +164,11 @@ def main() -> None:
         missed += [name for name, result in results.items() if result.missed]
         for file in page.pages_with(section) if options.write else ():  # at once, since a whole run takes hours
             page.write_section(file, section, list(results.values()), machine)
+    for file in [page.README, *page.MANUAL.rglob("*.md")] if options.write else ():
+        try:
+            file.write_text(page.with_fresh_quotes(file.read_text()))
+        except ValueError as error:
+            missed.append(f"{file.name} ({error})")
     print(left_out)
     sys.exit(f"missed a target: {', '.join(missed)}" if missed else 0)
 

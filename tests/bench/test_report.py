@@ -70,6 +70,16 @@ def test_writing_replaces_one_section_of_the_manual(tmp_path):
     assert (tmp_path / "performance.svg").read_text() == svg([MEMORY])
 
 
+def test_what_the_prose_quotes_is_what_the_tables_say():
+    stale = "It takes <!-- figures; Create to first output, warm pool; Trials -->many<!-- / --> trials."
+
+    assert page.with_fresh_quotes(stale) == stale.replace("many", "40")
+    with pytest.raises(ValueError, match="no 'Trials' of 'Create to"):
+        page.with_fresh_quotes(stale.replace("warm", "hot"))
+    for file in [page.README, *page.MANUAL.rglob("*.md")]:
+        assert page.with_fresh_quotes(file.read_text()) == file.read_text(), file
+
+
 def test_a_page_without_the_section_is_left_alone(tmp_path):
     (tmp_path / "page.md").write_text("<!-- figures -->\ntext\n")
 
