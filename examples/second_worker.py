@@ -2,6 +2,8 @@
 
 In a cloud, each new host does the same: it runs `sandfarm serve worker` with the address of the farm's Redis and
 object store, and two of its keys. Here those come from the embedded farm's state folder.
+
+Its sandboxes end with it, unless you first run `sandfarm host drain second --wait`.
 """
 
 import os

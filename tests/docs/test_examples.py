@@ -47,9 +47,8 @@ def test_an_operator_can_follow(own_fleet, tmp_path, page):
 
 @pytest.mark.full
 @pytest.mark.parametrize("page", STARTING_A_FARM)
-def test_a_newcomer_can_follow(workspace, prebuilt, page):
-    reader = Reader(workspace("newcomer"))
-    state = reader.folder / "state"
+def test_a_newcomer_can_follow(workspace, prebuilt, tmp_path, page):
+    reader, state = Reader(tmp_path), workspace("newcomer") / "state"
     reader.env |= {
         "SANDFARM_STATE_DIR": str(state),
         "SANDFARM_OBJECT_STORE": str(prebuilt()),
@@ -63,7 +62,7 @@ def test_a_newcomer_can_follow(workspace, prebuilt, page):
     try:
         reader.follow(blocks(page, on_any_port))
         assert not (state / "connection.json").exists()
-        assert not list(reader.folder.glob("sandfarm-second-*"))
+        assert not list(state.parent.glob("sandfarm-second-*"))
     finally:
         subprocess.run([*SANDFARM, "down", "--discard"], env=reader.env, capture_output=True)
 
