@@ -76,6 +76,7 @@ class Signer:
         return self._sign(f"session/{sandbox_id}/{session_id}", SESSION_TOKEN_LIFE_S, project=key.project, key=key.id)
 
     def session_grant(self, token: str, sandbox_id: str, session_id: str) -> Grant:
+        """During an upgrade, an API of the first release may have just signed it, and named no key."""
         return self._grant(token, f"session/{sandbox_id}/{session_id}")
 
     def port_token(self, key: ApiKey, sandbox_id: str, port: int, life_s: float) -> tuple[str, Grant]:
@@ -84,11 +85,11 @@ class Signer:
         return jwt.encode(claims, self._key, "EdDSA"), grant
 
     def port_grant(self, token: str, sandbox_id: str, port: int) -> Grant:
-        return self._grant(token, f"port/{sandbox_id}/{port}")
+        return self._grant(token, f"port/{sandbox_id}/{port}", "key")
 
-    def _grant(self, token: str, audience: str) -> Grant:
-        claims = _verify(token, self._accepted, audience, "key")
-        return Grant(claims["project"], claims["key"], claims["exp"])
+    def _grant(self, token: str, audience: str, *required: str) -> Grant:
+        claims = _verify(token, self._accepted, audience, *required)
+        return Grant(claims["project"], claims.get("key", ""), claims["exp"])
 
     def has_signed(self, token: str) -> bool:
         """Whether this is a token of the farm, of any kind and age."""

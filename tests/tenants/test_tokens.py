@@ -1,5 +1,8 @@
+import base64
+
 import jwt
 import pytest
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from sandfarm_core import tokens
 from sandfarm_core.errors import RequestError, SetupError
@@ -53,3 +56,15 @@ def test_every_listed_public_key_is_accepted_and_an_api_needs_its_own_among_them
     assert not Signer(new_signing_key, new_public_key).has_signed(old.ticket("here", "sb1", 1))
     with pytest.raises(SetupError, match="hosts would refuse"):
         Signer(new_signing_key, PUBLIC_KEY)
+
+
+def test_of_the_first_releases_tokens_only_the_brief_ones_of_commands_pass():
+    signer, key = Signer(SIGNING_KEY), Ed25519PrivateKey.from_private_bytes(base64.b64decode(SIGNING_KEY))
+    session, port = (
+        jwt.encode({"aud": audience, "exp": 2**40, "project": "mine"}, key, "EdDSA")
+        for audience in ("session/sb1/cmd1", "port/sb1/80")
+    )
+
+    assert signer.session_grant(session, "sb1", "cmd1").project == "mine"
+    with pytest.raises(RequestError, match="not valid"):
+        signer.port_grant(port, "sb1", 80)

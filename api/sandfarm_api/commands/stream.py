@@ -83,7 +83,8 @@ def _admit() -> None:
         raise RequestError("unauthorized", "send the session's token as `Authorization: Bearer TOKEN`")
     farm, path = current_farm(), request.view_args or {}
     grant = farm.signer.session_grant(token, path["sandbox_id"], path["session_id"])
-    admit_token_of(farm, grant.key_id)
+    if grant.key_id:
+        admit_token_of(farm, grant.key_id)
     g.position = inputs.load_query(_ATTACH_QUERY)
     g.sandbox = live_sandbox(farm, grant.project, path["sandbox_id"])
     if "Sec-WebSocket-Key" not in request.headers or request.headers.get("Sec-WebSocket-Version") != "13":
