@@ -3,7 +3,8 @@
 import pytest
 
 from sandfarm_core.errors import RequestError
-from sandfarm_core.records import Shape, blueprint_name
+from sandfarm_core.records import Shape, Span, TaskOrder, Template, blueprint_name, new_id
+from sandfarm_core.states import TaskKind
 from tests.jobs import test_queue as tasks
 
 BLUEPRINT = blueprint_name("r", Shape(1, 512, 1024))
@@ -119,3 +120,23 @@ def test_the_limit_on_cold_starts_holds_up_neither_warm_creates_nor_tasks(world)
 
     assert [operation.project for operation in iter(world.placement.admit_next, None)] == ["another project"]
     assert len(tasks.admit_all(world)) == 1
+
+
+def test_builds_stay_with_the_first_releases_workers_while_there_are_any(world):
+    def build():
+        fields = {
+            "template": Template(name="app", release="r"),
+            "shape": Shape(1, 256, 1024),
+            "input": Span("a/b", 0, 1),
+        }
+        world.placement.submit_build(
+            "p", TaskOrder(id=new_id("build"), kind=TaskKind.BUILD, priority=0, labels={}, **fields)
+        )
+        return world.placement.admit_next_task().host
+
+    world.heartbeat("new", memory_mib=8192, cpus=16)
+    world.heartbeat("old", store_version=1)
+    assert build() == "old"
+
+    world.heartbeat("old", store_version=2)
+    assert build() == "new"

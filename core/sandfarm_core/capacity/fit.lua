@@ -1,5 +1,6 @@
 -- Whether a host could hold a sandbox or a task, now or ever.
 
+local hosts = require('capacity.hosts')
 local constants = require('redis.constants')
 
 local defaults_to_microvms
@@ -24,13 +25,20 @@ local function is_too_old(host, record)
     and (is_in_chunks or record.mounts or record.former_shape or record.checkpoint_every_s)
 end
 
+-- Nor could such a worker start a template that a newer one has built, so builds stay with the old ones to the last.
+local function is_too_new(host, record)
+  return record.kind == 'template.build' and (host.store_version or 1) > 1
+    and redis.call('EXISTS', 'sf:store-version') == 0
+    and hosts.any(function(other) return (other.store_version or 1) == 1 end)
+end
+
 -- A demand for a container is also met by a microVM, never the other way round. Saved states and volumes cross
 -- neither way.
 local function could_hold_disk(host, record)
   return (host.isolation == 'microvm' or not needs_microvm(record))
     and (not record.source or record.source.isolation == host.isolation)
     and (not record.mounts or (record.bound_to or host.isolation) == host.isolation)
-    and not is_too_old(host, record)
+    and not is_too_old(host, record) and not is_too_new(host, record)
     and record.shape.cpus <= math.min(host.cpus, host.cpu_capacity)
     and record.shape.memory_mib <= math.min(host.memory_mib, host.memory_capacity_mib)
     and record.shape.disk_mib <= (host.disk_mib or math.huge)
