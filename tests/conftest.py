@@ -23,7 +23,7 @@ from tests.support.fleet import Fleet
 from tests.support.processes import ROOT
 from tests.support.services import S3Server
 
-pytest_plugins = ["tests.support.projects", "tests.support.world"]
+pytest_plugins = ["tests.support.projects", "tests.support.released", "tests.support.world"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")

@@ -66,8 +66,8 @@ class Cluster(Fleet):
             self.wait_until_heard(worker)
         balancer = self.enter_context(Balancer([api.port for api in self.apis]))
         self.callback(balancer.shutdown)
-        url = f"http://127.0.0.1:{balancer.server_address[1]}"
-        self.client = self.enter_context(Client(url, self.key, retry_for=PATIENCE_S))
+        self.url = f"http://127.0.0.1:{balancer.server_address[1]}"
+        self.client = self.enter_context(Client(self.url, self.key, retry_for=PATIENCE_S))
         return self
 
     def wait_until_serving(self, api):

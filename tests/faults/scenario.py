@@ -17,6 +17,7 @@ from tests.support.fleet import leftovers_by_kind
 from tests.support.processes import eventually
 
 HOST_TIMEOUT_S = 20
+_LASTING = ("artifacts/", "packs/_", "revocations/")  # Templates and keys outlive the work.
 SHORT = [
     "kill_apis",
     "kill_schedulers",
@@ -46,9 +47,9 @@ class Scenario:
         until = time.monotonic() + at_least_s
         while True:
             for name in self._chance.sample(names, len(names)):
+                self.load.wait_for_progress()
                 if self.inflicted[name] and time.monotonic() >= until:
                     return
-                self.load.wait_for_progress()
                 self._copy_log()  # Redis keeps only its end.
                 print(time.strftime("%T"), name, file=sys.stderr, flush=True)
                 getattr(self._injuries, name)()
@@ -56,7 +57,6 @@ class Scenario:
 
     def conclude(self):
         load, client = self.load, self._cluster.client
-        load.wait_for_progress()
         load.stop()
         print(time.strftime("%T"), "the load has stopped", file=sys.stderr, flush=True)
         _wait(lambda: not any(self._redis.zcard(f"sf:project:default:{kind}:open") for kind in ("operation", "task")))
@@ -91,15 +91,15 @@ class Scenario:
             "host:*:tasks",
             "tasks-running",
             "saved-users",
-            "holders",
             "lease:*",
             "due",
         ):
             found["reservations"] += self._redis.keys(f"sf:{pattern}")
         found["quota counters"] = list(self._redis.hgetall("sf:project:default:usage").items())
-        built_in = ("farm/artifacts/", "farm/revocations/")
+        held = [folder.decode() for folder in self._redis.hkeys("sf:holders")]
+        found["reservations"] += [folder for folder in held if not folder.startswith(_LASTING)]
         stored = set(self._s3.keys(self._bucket, "")) - self._stored_before
-        found["objects"] = [key for key in stored if not key.startswith(built_in)]
+        found["objects"] = [key for key in stored if not key.removeprefix("farm/").startswith(_LASTING)]
         return found
 
     def _copy_log(self):

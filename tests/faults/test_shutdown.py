@@ -1,18 +1,13 @@
 """SIGTERM costs users nothing, so a fleet can be upgraded while it works."""
 
 import re
-import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
 
 from sandfarm import Client
-from sandfarm_guest.protocol import TOOLS
-from tests.faults.checks import violations
-from tests.faults.cluster import Cluster
-from tests.faults.scenario import Scenario
-from tests.support.processes import ROOT, eventually
+from tests.support.processes import eventually
 from tests.support.services import lasting_port
 
 
@@ -62,47 +57,3 @@ def test_operations_that_wait_for_the_object_store_hold_up_no_others(own_fleet, 
         assert {fleet.client.operations.get(each).state for each in operations} == {"running"}
 
     assert {fleet.client.operations.get(each, wait=100).state for each in operations} == {"succeeded"}
-
-
-@pytest.mark.full
-@pytest.mark.faults
-def test_a_rolling_upgrade_to_another_agent_keeps_sandboxes_and_snapshots_usable(workspace, folder_store, own_s3):
-    release = workspace("release")
-    shutil.copytree(ROOT / "guest/sandfarm_guest", release / "sandfarm_guest")
-    (release / "sandfarm_guest/upgraded.py").touch()
-
-    def has_new_agent(sandbox):
-        return sandbox.run(f"ls {TOOLS}/lib/*/sandfarm_guest/upgraded.py").exit_code == 0
-
-    with Cluster(
-        workspace("upgrade"), host_timeout_s=300, **own_s3.new_bucket("upgrade", copy_of=folder_store)
-    ) as cluster:
-        scenario, client = Scenario(cluster.start(), own_s3, "upgrade", seed=1), cluster.client
-        sleeper = client.create(lifetime=3600)
-        sleeper.files.write("note", "early")
-        snapshot = sleeper.snapshot()
-        sleeper.files.write("note", "late")
-        sleeper.suspend()
-
-        for roles, wait in (
-            (cluster.schedulers, lambda _: None),
-            (cluster.workers, cluster.wait_until_heard),
-            (cluster.apis, cluster.wait_until_serving),
-        ):
-            for role in roles:
-                role.process.terminate()
-                assert role.process.wait(300) == 0
-                role.env["PYTHONPATH"] = f"{release}:{role.env.get('PYTHONPATH', '')}".rstrip(":")
-                role.start()
-                wait(role)
-                scenario.load.wait_for_progress()
-
-        assert not any(has_new_agent(resident.sandbox) for resident in scenario.load.residents)
-        with sleeper, client.create(snapshot=snapshot.id) as copy:
-            assert (sleeper.files.read("note"), copy.files.read("note")) == (b"late", b"early")
-            assert has_new_agent(sleeper)
-        client.snapshots.delete(snapshot.id)
-        evidence = scenario.conclude()
-
-    assert violations(evidence) == {}
-    assert not any(record["faults"] for _, kind, record in evidence.log if kind == "task")

@@ -1,71 +1,19 @@
-"""What the first release stored, made by its own code, which comes from the repository's history."""
+"""What the first release stored, made by its own code."""
 
-import importlib.metadata
 import json
 import shutil
 import subprocess
-import sys
-from pathlib import Path
-from textwrap import dedent
 
 import pytest
 
 from sandfarm import Client
 from sandfarm_core.storage.objects import FolderStore
-from tests.support.fleet import Fleet
-from tests.support.processes import ROOT, SANDFARM, eventually
+from tests.support.processes import SANDFARM, eventually
+from tests.support.released import ReleasedFleet
 
 pytestmark = [pytest.mark.full, pytest.mark.timeout(2400)]
 
-RELEASE = "e4a3e29"
-PARTS = ("api", "cli", "client", "core", "guest", "scheduler", "workers")
-KEPT = ROOT / ".cache" / f"objects-{RELEASE}"  # what is slow for it to build
 PATIENCE_S = 600
-
-
-@pytest.fixture(scope="module")
-def released_code(workspace):
-    folder = workspace("released") / "code"
-    folder.mkdir()
-    archive = subprocess.run(["git", "archive", RELEASE, *PARTS], cwd=ROOT, capture_output=True, check=True).stdout
-    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-    # Its lab installs what the package's metadata asks for, and would take today's extras for requirements.
-    needs = [line for line in importlib.metadata.requires("sandfarm") if "extra ==" not in line]
-    (about := folder / "cli" / "sandfarm-0.1.0.dist-info").mkdir()
-    fields = ["Name: sandfarm", "Version: 0.1.0", *(f"Requires-Dist: {line}" for line in needs)]
-    (about / "METADATA").write_text("\n".join(fields))
-    return ":".join(str(folder / part) for part in PARTS)
-
-
-class ReleasedFleet(Fleet):
-    def __init__(self, folder, code, **settings):
-        KEPT.mkdir(parents=True, exist_ok=True)
-        self.objects = Path(shutil.copytree(KEPT, folder / "objects"))
-        super().__init__(folder, object_store=self.objects, api_processes=1, pool_size=0, **settings)
-        self._code = {"PYTHONPATH": code}
-
-    def _environment(self, **settings):
-        return super()._environment(**settings) | self._code
-
-    def keep_what_was_built(self):
-        """Call this before anything is stored for a user."""
-        shutil.copytree(self.objects, KEPT, dirs_exist_ok=True)
-
-    def use(self, program):
-        """Run a program with that release's client. Returns the words that it prints."""
-        env = self._environment(url=self.url, api_key=self.key)
-        argv = [sys.executable, "-Pc", f"import sandfarm; client = sandfarm.Client(retry_for=600)\n{dedent(program)}"]
-        return subprocess.run(argv, env=env, stdout=subprocess.PIPE, text=True, check=True).stdout.split()
-
-    def upgrade(self, *workers):
-        self._code = {}
-        for service in (*workers, self.api, self.scheduler):
-            service.stop()
-            del service.env["PYTHONPATH"]
-            service.env = self._environment() | service.env
-        for service in (self.api, self.scheduler):
-            service.start()
-        self.wait_for_api()
 
 
 def old_objects(folder):
