@@ -66,7 +66,8 @@ class Scenario:
             job.id: [*filter(None, [load.outputs.get(job.id)]), load.output_of(job.id)]
             for job in client.jobs.list(state="succeeded")
         }
-        unseen = [kind for kind, things in self.holdings().items() if not things]
+        # Not even a running sandbox has a mount in the host's table.
+        unseen = [kind for kind, things in self.holdings().items() if not things and kind != "mounts"]
         assert not unseen, f"sandboxes are running, so the search for leaks must find {unseen}"
 
         for resident in load.residents:
