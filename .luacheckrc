@@ -1,9 +1,9 @@
 -- Redis runs Lua 5.1 with only these globals. `redis/linker.py` resolves `require`, and checks exports.
 std = {
   read_globals = {
-    'error', 'ipairs', 'next', 'pairs', 'require', 'tonumber', 'ARGV',
+    'error', 'ipairs', 'next', 'pairs', 'pcall', 'require', 'tonumber', 'unpack', 'ARGV',
     cjson = {fields = {'decode', 'encode', 'null'}},
-    redis = {fields = {'call', 'pcall'}},
+    redis = {fields = {'call', 'pcall', 'sha1hex'}},
     math = stds.lua51.read_globals.math,
     string = stds.lua51.read_globals.string,
     table = stds.lua51.read_globals.table,

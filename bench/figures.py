@@ -13,6 +13,8 @@ class Unit(Enum):
     MB_PER_SECOND = "MB/s"
     MB = "MB"
     MIB = "MiB"
+    COMMANDS = "commands"
+    COMMANDS_PER_SECOND = "commands/s"
 
     @property
     def more_is_better(self) -> bool:

@@ -6,8 +6,7 @@ new one, indexes it, logs it and publishes it. All keys begin with `sf:`. KIND i
 
     KIND:ID                        string  the record, until retention ends
     sandbox-env:ID                 string  its environment, until it runs
-    operation-log:ID               list    each version of the record, until an hour after its end
-    lease:ID                       string  exists while a worker holds the operation and sends heartbeats
+    operation-log:ID               list    each version of one that release 0.1 has saved, for an hour after the last
     project:P:seq                  string  the project's change counter
     project:P:events               stream  the latest changes, with that counter as id
     project:P:KIND:all, :open      zset    ids by the counter at creation; `open` only until they end

@@ -1,8 +1,10 @@
 """The scheduler process."""
 
+import math
 import signal
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 import structlog
@@ -13,6 +15,7 @@ from sandfarm_core.redis.connections import trouble_with
 from sandfarm_core.redis.database import LEASE_S
 from sandfarm_core.settings import Settings
 from sandfarm_core.store import Store
+from sandfarm_core.upkeep.leadership import Agenda
 from sandfarm_scheduler.demand import DemandPublisher
 from sandfarm_scheduler.draining import Draining
 from sandfarm_scheduler.duties import Duties
@@ -21,8 +24,8 @@ from sandfarm_scheduler.upkeep import Upkeep
 
 log = structlog.get_logger()
 
-_ROUND_S = 0.25
-_SLOW_ROUND_S = 1.0
+_SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 0.25, 1.0  # between two rounds
+_TIDY_EVERY_S = 5
 
 
 def serve(settings: Settings) -> None:
@@ -52,60 +55,78 @@ class _Scheduler:
         self._demand = DemandPublisher(store, settings.cloudwatch_namespace)
         self._duties = Duties(store.stats)
         self._watch = Watch()
+        self._chores_due_at = dict.fromkeys((self._look_around, self._tidy), 0.0)
 
     def run_while_connected(self, stopping: threading.Event) -> None:
-        """A busy queue makes many rounds a second. Only admission is part of them all."""
+        """Between two rounds, it only admits work when room is announced."""
         self._watch.break_off()
         if not self._has_started:  # A policy that comes later is a duty's failure, and stops nothing.
             self._store.database.require_no_eviction()
             self._has_started = True
-        intervals_s = {self._keep_time: _ROUND_S, self._recover_and_tidy: _SLOW_ROUND_S}
-        due_at = dict.fromkeys(intervals_s, 0.0)
         with self._store.database.redis.pubsub(ignore_subscribe_messages=True) as room:
             room.subscribe(self._store.database.room_channel)
+            round_at, may_admit = 0.0, False
             while not stopping.is_set():
-                is_behind = False
-                if self.upkeep.lead():
-                    for duties, interval_s in intervals_s.items():
-                        if (began_at := time.monotonic()) >= due_at[duties]:
-                            has_more = duties()
-                            due_at[duties] = began_at + (0 if has_more else interval_s)
-                            is_behind |= has_more
-                    is_behind |= self._admit()
-                else:  # so that it can take over without waiting out the timeouts again
-                    self._watch.begin_round(self._store.database.now())
-                wait_s = 0 if is_behind else _ROUND_S
-                for _ in range(1000):  # One round answers all the announcements that have piled up.
+                if (began_at := time.monotonic()) >= round_at:
+                    agenda = self.upkeep.survey()
+                    self._watch.begin_round(agenda.now)  # Also in waiting, so as not to wait out the timeouts again.
+                    round_at = began_at + (self._do_round(agenda, began_at) if agenda.is_leader else _LONGEST_PAUSE_S)
+                    may_admit |= agenda.has_queues
+                may_admit = may_admit and agenda.is_leader and self._admit()
+                wait_s = 0 if may_admit else min(_SHORTEST_PAUSE_S, max(0, round_at - time.monotonic()))
+                for _ in range(1000):  # One admission answers all the announcements that have piled up.
                     if not room.get_message(timeout=wait_s):
                         break
-                    wait_s = 0
+                    wait_s, may_admit = 0, True
 
     def _admit(self) -> bool:
         """Someone is waiting for each sandbox, so those go before tasks."""
         do, upkeep = self._duties.do, self.upkeep
         return do(admit_sandboxes=upkeep.admit_sandboxes) or do(admit_tasks=upkeep.admit_tasks)
 
-    def _keep_time(self) -> bool:
-        """What users time to the second. Like every duty, it returns whether it left work undone."""
-        upkeep = self.upkeep
-        return self._duties.do(
-            drain=self._draining.advance,
-            expire=upkeep.expire_overdue,
-            rest_idle=upkeep.rest_idle,
-            fail_late_tasks=upkeep.fail_late_tasks,
-        )
-
-    def _recover_and_tidy(self) -> bool:
+    def _do_round(self, agenda: Agenda, began_at: float) -> float:
+        """Does what is due, and returns how soon the next round should begin."""
         upkeep, watch, settings = self.upkeep, self._watch, self._settings
-        watch.begin_round(self._store.database.now())
+
+        def wait_s(key: str, delay_s: float = 0) -> float:
+            return (agenda.first.get(key, math.inf) - agenda.now) / 1000 + delay_s
+
+        timed: dict[str, tuple[float, Callable[[], bool | None]]] = {
+            "drain": (0 if agenda.has_drains else math.inf, self._draining.advance),
+            "expire": (wait_s("deadlines"), upkeep.expire_overdue),
+            "rest_idle": (wait_s("idle"), upkeep.rest_idle),
+            "fail_late_tasks": (wait_s("task-deadlines"), upkeep.fail_late_tasks),
+            "retry_lost_tasks": (
+                wait_s("tasks-due"),
+                lambda: watch.has_lasted(LEASE_S) and upkeep.retry_lost_tasks(watch.now),
+            ),
+            "checkpoint": (wait_s("checkpoints"), upkeep.take_checkpoints),
+            "redispatch": (wait_s("due"), upkeep.redispatch_stalled),
+            "forget": (
+                wait_s("ended", settings.retention_s),
+                lambda: upkeep.forget_records(settings.retention_s, settings.evaluation_retention_s),
+            ),
+        }
+        for chores, interval_s in {self._look_around: _LONGEST_PAUSE_S, self._tidy: _TIDY_EVERY_S}.items():
+            if began_at >= self._chores_due_at[chores]:  # first, since a mass silence excuses lost tasks
+                self._chores_due_at[chores] = began_at + (0 if chores() else interval_s)
+        if self._duties.do(**{name: duty for name, (in_s, duty) in timed.items() if in_s <= 0}):
+            return 0
+        soonest_s = 0 if agenda.has_queues else min(in_s for in_s, _ in timed.values())
+        return min(max(soonest_s, _SHORTEST_PAUSE_S), _LONGEST_PAUSE_S)
+
+    def _look_around(self) -> bool:
+        """Like every duty, it returns whether it left work undone."""
         return self._duties.do(
             judge_hosts=self._judge_hosts,
-            retry_lost_tasks=lambda: watch.has_lasted(LEASE_S) and upkeep.retry_lost_tasks(watch.now),
             publish_demand=self._demand.publish_if_due,
             sample=self._store.stats.sample_if_due,
-            checkpoint=upkeep.take_checkpoints,
-            redispatch=upkeep.redispatch_stalled,
-            forget=lambda: upkeep.forget_ended(settings.retention_s, settings.evaluation_retention_s),
+        )
+
+    def _tidy(self) -> bool:
+        settings = self._settings
+        return self._duties.do(
+            forget=lambda: self.upkeep.forget_ended(settings.retention_s, settings.evaluation_retention_s),
             check_redis=self._store.database.require_no_eviction,
         )
 

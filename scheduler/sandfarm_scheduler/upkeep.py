@@ -6,11 +6,11 @@ import structlog
 
 from sandfarm_core.operations.dispatch import Dispatcher
 from sandfarm_core.placement.placement import Placement
-from sandfarm_core.records import Operation, Task
+from sandfarm_core.records import Host, Operation, Task
 from sandfarm_core.storage.uploads import Uploads
 from sandfarm_core.store import Store
 from sandfarm_core.upkeep.deadlines import Deadlines
-from sandfarm_core.upkeep.leadership import Leadership
+from sandfarm_core.upkeep.leadership import Agenda, Leadership
 from sandfarm_core.upkeep.retention import Retention
 from sandfarm_scheduler.silence import in_mass_silence, is_drained
 
@@ -34,8 +34,8 @@ class Upkeep:
         self._is_mass_silence = False
         self._mass_silence_seen_at = 0
 
-    def lead(self) -> bool:
-        return self._leadership.take_or_keep()
+    def survey(self) -> Agenda:
+        return self._leadership.survey()
 
     def resign(self) -> None:
         self._leadership.resign()
@@ -65,16 +65,21 @@ class Upkeep:
     def redispatch_stalled(self) -> bool:
         return self._dispatch_each(self._deadlines.next_stalled)
 
+    def forget_records(self, retention_s: float, evaluation_retention_s: float = 0) -> bool:
+        return self._retention.forget_some_records(retention_s, max(retention_s, evaluation_retention_s))
+
     def forget_ended(self, retention_s: float, evaluation_retention_s: float = 0) -> bool:
-        """Problem sets stay as long as evaluations do, whose harnesses' files need them."""
+        """Also objects. Problem sets stay as long as evaluations do, whose harnesses' files need them."""
         longer_s = max(retention_s, evaluation_retention_s)
-        has_more = _repeat(lambda: self._retention.forget_next_record(retention_s, longer_s))
-        has_more = has_more or _repeat(lambda: self._retention.forget_next_problem_set(longer_s))
+        has_more = self.forget_records(retention_s, longer_s)
+        has_more = _repeat(lambda: self._retention.forget_next_problem_set(longer_s)) or has_more
         has_more = self._store.holds.review_writes(_LONGEST_UPLOAD_S) or has_more
         return Uploads(self._store.database).collect_abandoned(min(retention_s, _LONGEST_UPLOAD_S)) or has_more
 
-    def notice_mass_silence(self, timeout_s: float, as_of: int) -> None:
-        silent = [host.id for host in in_mass_silence(self._store.hosts.all(), as_of, timeout_s)]
+    def notice_mass_silence(self, timeout_s: float, as_of: int) -> list[Host]:
+        """Returns all hosts."""
+        hosts = self._store.hosts.all()
+        silent = [host.id for host in in_mass_silence(hosts, as_of, timeout_s)]
         if silent:
             self._mass_silence_seen_at = as_of
             if not self._is_mass_silence:
@@ -82,12 +87,12 @@ class Upkeep:
         if silent or self._is_mass_silence:
             self._store.stats.report_mass_silence(len(silent))
         self._is_mass_silence = bool(silent)
+        return hosts
 
     def remove_silent_hosts(self, timeout_s: float, as_of: int | None = None) -> None:
         """Hosts return from a mass silence one by one, so the rest get the whole timeout from its end."""
         as_of = as_of or self._store.database.now()
-        self.notice_mass_silence(timeout_s, as_of)
-        for host in self._store.hosts.all():
+        for host in self.notice_mass_silence(timeout_s, as_of):
             blamed_since = host.seen_at if is_drained(host) else max(host.seen_at, self._mass_silence_seen_at)
             is_overdue = as_of - blamed_since > timeout_s * 1000
             if is_overdue and self._store.hosts.remove(host.id, "its host stopped answering", timeout_s):

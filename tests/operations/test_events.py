@@ -5,6 +5,7 @@ import httpx
 import pytest
 
 from sandfarm import Operation, SandboxInfo
+from sandfarm_core.states import EndReason
 from tests.support.judging import ADD, RIGHT
 
 
@@ -39,10 +40,19 @@ def test_an_operations_events_are_replayed_from_any_point(http, mine):
     assert whole.headers["Content-Type"].startswith("text/event-stream")
 
 
-def test_an_operation_whose_log_has_expired_still_gives_its_outcome(container_farm, client, mine):
-    container_farm.redis.client.delete(f"sf:operation-log:{mine.info.operation_id}")
+def test_an_operations_earlier_versions_are_those_that_its_project_logged(world):
+    sandbox = world.submit()
+    for host in ("bad", "good"):
+        world.heartbeat(host)
+    world.admit()
+    world.store.sandboxes.mark_ended(world.claim(sandbox).sandbox, EndReason.START_FAILED, "no", try_elsewhere=True)
+    world.admit()
+    world.work(sandbox)
 
-    assert [operation.state for operation in client.operations.follow(mine.info.operation_id)] == ["succeeded"]
+    logged = [event for event in world.store.events.of_project("p", 0) if event.id == sandbox.operation_id]
+
+    assert {event.host for event in logged} == {None, "bad", "good"}
+    assert world.store.events.of_operation(sandbox.operation_id, 0) == logged
 
 
 def test_a_projects_stream_is_live_private_and_has_heartbeats(container_farm, http, client):

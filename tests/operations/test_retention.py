@@ -24,7 +24,7 @@ def test_a_full_redis_still_hears_hosts_and_forgets_what_has_ended(world):
             world.redis.set("other", "")
 
         world.heartbeat("new")
-        assert world.upkeep.lead()
+        assert world.upkeep.survey().is_leader
         world.upkeep.redispatch_stalled()
         world.upkeep.forget_ended(retention_s=0)
     finally:

@@ -45,7 +45,7 @@ def test_what_a_host_no_longer_has_attracts_nothing_and_a_removed_host_leaves_no
     for host in ("plain", "stocked"):
         world.store.hosts.remove(host, "it left")
 
-    assert world.redis.keys() == []
+    assert world.redis.keys() == [b"sf:hosts-revision"]
 
 
 def test_tasks_prefer_warm_machines_too(world):

@@ -5,10 +5,11 @@ import threading
 from contextlib import ExitStack, suppress
 from datetime import timedelta
 
+import msgspec
 import pytest
 
 from sandfarm_api.server.open_links import MIN_IDLE_TIMEOUT_S
-from sandfarm_core.sandboxes.metrics import KEPT_S, SAMPLES_KEPT, UsageLog
+from sandfarm_core.sandboxes.metrics import KEPT_S, SAMPLES_KEPT, Sample, Usage, UsageLog, UsageWriter
 from sandfarm_guest.protocol import encode
 from sandfarm_workers.host.linux import short_path
 from tests.support.fleet import machine_of
@@ -60,12 +61,14 @@ def test_a_silent_or_lying_agent_spoils_only_its_own_numbers(own_fleet):
 def test_history_is_bounded_expires_and_is_cut_to_a_window(container_farm, box):
     first = box.metrics.latest()
     box.delete()
-    log = UsageLog(container_farm.store.database)
-    usage = log.between(box.id)[0].usage
+    database = container_farm.store.database
+    eventually(lambda: not database.redis.exists(f"sf:metrics:{box.id}:latest"))
+    last = UsageLog(database).between(box.id)[0]
     assert box.metrics.history(end=first.sampled_at) == [first]
 
-    for _ in range(SAMPLES_KEPT + 5):
-        log.add(box.id, usage)
+    writer = UsageWriter(database, interval_s=5)
+    for number in range(SAMPLES_KEPT + 5):
+        writer.write({box.id: [Sample(last.sampled_at + 1 + number, last.usage)]}, {box.id})
 
     kept = box.metrics.history()
     assert len(kept) == SAMPLES_KEPT
@@ -93,3 +96,20 @@ def test_reading_metrics_is_not_activity_but_an_open_connection_is(container_far
             with client.create(idle_timeout=MIN_IDLE_TIMEOUT_S + 1) as watched:
                 eventually(lambda: watched.metrics.latest() and watched.refresh().state == "paused")
             assert connected.refresh().state == "running"
+
+
+def test_samples_outlast_their_worker_and_follow_those_of_the_first_release(world):
+    database, usage = world.store.database, Usage(**dict.fromkeys(Usage.__struct_fields__, 1))
+    now = database.now()
+    world.redis.xadd("sf:metrics:sb", {"": msgspec.json.encode(usage)}, id=f"{now - 1}-0")
+
+    for numbers in (range(5), range(5, 20)):
+        writer = UsageWriter(database, interval_s=5)
+        for number in numbers:
+            writer.write({"sb": [Sample(now + number, usage)]}, {"sb"})
+    running = UsageLog(database).between("sb")
+    writer.write({}, set())
+
+    assert [sample.sampled_at - now for sample in running] == list(range(19, -2, -1))
+    assert UsageLog(database).between("sb") == running
+    assert world.redis.keys() == [b"sf:metrics:sb"]

@@ -366,7 +366,8 @@ class Lifecycle(RuleBasedStateMachine):
         while self.world.upkeep.forget_ended(retention_s=0):
             pass
         kept = [key for key in self.world.redis.keys("sf:*") if not key.startswith(b"sf:stats:")]
-        assert {key.rpartition(b":")[2] for key in kept} <= {b"seq", b"events", b"garbage", b"has-microvms"}
+        lasting = {b"seq", b"events", b"garbage", b"has-microvms", b"hosts-revision", b"no-webhooks"}
+        assert {key.rpartition(b":")[2] for key in kept} <= lasting
 
     def check_history(self, events):
         assert [event.seq for event in events] == list(range(1, len(events) + 1))

@@ -93,9 +93,9 @@ def test_a_host_whose_worker_is_still_preparing_keeps_its_sandboxes(world, place
 def test_one_scheduler_leads_at_a_time(world):
     other = Upkeep(world.store, Dispatcher(world.settings))
 
-    assert [world.upkeep.lead(), other.lead(), world.upkeep.lead()] == [True, False, True]
+    assert [each.survey().is_leader for each in (world.upkeep, other, world.upkeep)] == [True, False, True]
     world.upkeep.resign()
-    assert other.lead()
+    assert other.survey().is_leader
 
 
 def test_a_page_examines_a_bounded_number_of_records(world):

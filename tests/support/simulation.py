@@ -128,7 +128,8 @@ class Simulation:
         Draining(self.store, Dispatcher(self.settings), queue_timeout_s=300).advance()
 
     def lapse_lease(self, operation_id):
-        self.redis.delete(f"sf:lease:{operation_id}")
+        if text := self.redis.get(key := f"sf:operation:{operation_id}"):
+            self.redis.set(key, json.dumps(json.loads(text) | {"leased_until": 0}))
         self.redis.zadd("sf:due", {operation_id: 0}, xx=True)
 
     def age_heartbeat(self, host_id, seconds):

@@ -130,7 +130,7 @@ def _serve(settings: Settings, host: HostFolder) -> None:
     guard = DiskGuard(store, room, backend, tenancy, claimer, batch.cut_short)
 
     leaving, stopping = threading.Event(), threading.Event()
-    storing_delete = StoringDelete(tenancy, claimer, sandboxes, volumes, leaving)
+    storing_delete = StoringDelete(tenancy, claimer, volumes, leaving)
     store_upkeep = StoreUpkeep(store, chunks, stopping)
 
     def look_after_host() -> None:
@@ -171,7 +171,7 @@ def _serve(settings: Settings, host: HostFolder) -> None:
 
     handlers: dict[str, Callable[[str], None]] = {
         OperationKind.CREATE_SANDBOX: claimer.handler("claiming", sandboxes.start),
-        OperationKind.DELETE_SANDBOX: claimer.handler("removing", sandboxes.delete),
+        OperationKind.DELETE_SANDBOX: claimer.delete_handler(sandboxes.delete),
         STORING_DELETE: claimer.handler("storing", storing_delete.perform),
         OperationKind.PAUSE_SANDBOX: claimer.handler("pausing", transitions.pause),
         OperationKind.WAKE_SANDBOX: claimer.handler("waking", transitions.wake),

@@ -9,6 +9,7 @@ from sandfarm_api.http import inputs
 from sandfarm_api.http.endpoints import BEGINS_WORK, Call, Routes
 from sandfarm_api.http.fields import count, flag, labels, matching, seconds, size, text
 from sandfarm_api.http.schemas import AcceptedSchema, SandboxSchema
+from sandfarm_api.http.waiting import await_change
 from sandfarm_api.sandboxes.lifecycle import begin_transition
 from sandfarm_api.sandboxes.snapshot_routes import SnapshotSchema
 from sandfarm_core.placement.transitions import Transition
@@ -88,9 +89,8 @@ class ForkAcceptedSchema(AcceptedSchema):
 def accepted(call: Call, change: Change, wait_s: float) -> tuple[Change, int]:
     if not wait_s:
         return change, 202
-    operation = call.await_end(call.store.operations, change.operation.id, wait_s)
-    sandbox = call.store.sandboxes.get(call.project, change.sandbox.id)
-    return Change(sandbox, operation), 200 if operation.state.is_final else 202
+    change = await_change(call.farm, change, wait_s)
+    return change, 200 if change.operation.state.is_final else 202
 
 
 def _transition(call: Call, sandbox_id: str, kind: OperationKind, **details: Any) -> tuple[Change, int]:

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -18,6 +18,7 @@ log = structlog.get_logger()
 _FINAL_STATES = {state.value for state in OperationState if state.is_final}
 _QUIET_S = 5
 _READERS_AT_ONCE = 4
+_ENDS_REMEMBERED = 1000
 
 
 def changes_in(project: str) -> str:
@@ -36,6 +37,7 @@ class Notifications:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._watchers: defaultdict[str, set[threading.Event]] = defaultdict(set)
+        self._latest_ends: deque[str] = deque(maxlen=_ENDS_REMEMBERED)
         self._lock = threading.Lock()
         # One change can wake thousands of streams. They take turns, and leave the Redis connections to requests.
         self.turn_to_read = threading.Semaphore(_READERS_AT_ONCE)
@@ -55,6 +57,9 @@ class Notifications:
                 if not self._watchers[topic]:
                     del self._watchers[topic]
 
+    def has_just_ended(self, record_id: str) -> bool:
+        return record_id in self._latest_ends
+
     def _listen(self) -> None:
         while True:
             try:
@@ -67,12 +72,16 @@ class Notifications:
                         elif message["type"] == "subscribe":
                             self._wake(list(self._watchers))  # Anything may have happened meanwhile.
                         elif message["type"] == "message":
-                            project, record_id, state = message["data"].decode().split()
-                            ends = [end_of(record_id)] if state in _FINAL_STATES else []
-                            self._wake([*ends, changes_of(record_id), changes_in(project)])
+                            self._pass_on(*message["data"].decode().split())
             except RedisError as error:
                 log.warning(trouble_with(error), error=str(error))
                 time.sleep(0.5)
+
+    def _pass_on(self, project: str, record_id: str, state: str) -> None:
+        if state in _FINAL_STATES:
+            self._latest_ends.append(record_id)
+            self._wake([end_of(record_id)])
+        self._wake([changes_of(record_id), changes_in(project)])
 
     def _wake(self, topics: list[str]) -> None:
         with self._lock:

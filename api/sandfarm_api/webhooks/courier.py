@@ -49,7 +49,7 @@ class Courier:
 
     def _reach(self) -> Reach:
         if self._known is None or time.monotonic() - self._known[0] > _SURROUNDINGS_KEPT_S:
-            settings, gateways = self._farm.settings, [host.gateway for host in self._farm.store.hosts.all()]
+            settings, gateways = self._farm.settings, self._farm.store.hosts.gateways()
             self._known = time.monotonic(), Reach(settings, read_surroundings(settings, gateways))
         return self._known[1]
 

@@ -131,7 +131,7 @@ class Durable:
             writing.sadd(f"sf:{name}", *members)
         for name, scores in tables.sorted_sets.items():
             writing.zadd(f"sf:{name}", scores)
-        writing.delete(_RESTORING).execute()
+        writing.delete(_RESTORING, *{f"sf:project:{each.project}:no-webhooks" for each in sandboxes}).execute()
 
 
 def _as_stored(record: Sandbox | Snapshot | Volume) -> str:

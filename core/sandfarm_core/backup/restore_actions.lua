@@ -1,6 +1,7 @@
 -- Puts a backup's volumes, sandboxes and snapshots on a farm that lacks them. Repeating an action changes nothing.
 
 local base = require('redis.base')
+local event_log = require('redis.event_log')
 local records = require('redis.records')
 local saved_states = require('sandboxes.saved_states')
 local timers = require('sandboxes.timers')
@@ -55,7 +56,7 @@ function actions.restore_snapshot(request)
   if not records.load('snapshot', snapshot.id) then
     saved_users.hold(snapshot.saved)
     saved_states.save_snapshot(snapshot)
-    local position = redis.call('INCR', key('project', snapshot.project, 'seq'))
+    local position = event_log.next_seq(snapshot.project)
     redis.call('ZADD', key('project', snapshot.project, 'snapshot', 'all'), position, snapshot.id)
     if snapshot.name then
       redis.call('HSET', key('project', snapshot.project, 'snapshot-names'), snapshot.name, snapshot.id)

@@ -2,8 +2,9 @@
 
 local hosts = require('capacity.hosts')
 local base = require('redis.base')
+local batch = require('redis.batch')
 
-local now = base.now
+local key, now = base.key, base.now
 
 local STRIKES_TO_CORDON = 3
 local CORDON_MS = 5 * 60 * 1000
@@ -20,7 +21,7 @@ end
 -- A host that has done any work since a failure is not blamed for it. Nor is more than half of the fleet cordoned,
 -- since a hostile guest can fail on purpose.
 local function blame(host, failure)
-  local succeeded_at = tonumber(redis.call('HGET', 'sf:host-successes', host.id) or 0)
+  local succeeded_at = tonumber(batch.get(key('host', host.id, 'succeeded-at')) or 0)
   if succeeded_at > failure.at or host.cordoned_until then
     return
   end
@@ -35,7 +36,7 @@ end
 
 -- Only success elsewhere shows that a failure was the host's fault, and not the work's.
 local function note_success(record)
-  redis.call('HSET', 'sf:host-successes', record.host, now)
+  batch.set(key('host', record.host, 'succeeded-at'), string.format('%d', now))
   for id, failure in pairs(record.failed_on or {}) do
     if id ~= record.host and hosts.load(id) then
       blame(hosts.load(id), failure)

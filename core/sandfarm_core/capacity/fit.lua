@@ -1,9 +1,10 @@
 -- Whether a host could hold a sandbox or a task, now or ever.
 
 local hosts = require('capacity.hosts')
+local batch = require('redis.batch')
 local constants = require('redis.constants')
 
-local defaults_to_microvms
+batch.expect('sf:has-microvms')
 
 -- Work that states no demand gets the strongest isolation that the fleet has ever offered.
 local function needs_microvm(record)
@@ -11,11 +12,9 @@ local function needs_microvm(record)
     return true
   elseif record.isolation or record.source or record.bound_to then
     return record.isolation == 'microvm'
-  elseif defaults_to_microvms == nil then
-    defaults_to_microvms = constants.DEFAULT_ISOLATION == 'microvm'
-      or constants.DEFAULT_ISOLATION == 'auto' and redis.call('EXISTS', 'sf:has-microvms') == 1
   end
-  return defaults_to_microvms
+  return constants.DEFAULT_ISOLATION == 'microvm'
+    or constants.DEFAULT_ISOLATION == 'auto' and batch.get('sf:has-microvms') ~= false
 end
 
 -- During an upgrade, a worker of the store's first version could not read its state, or would ignore a part of it.

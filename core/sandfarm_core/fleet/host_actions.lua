@@ -5,7 +5,9 @@ local hosts = require('capacity.hosts')
 local queues = require('capacity.queues')
 local operations = require('operations.lifecycle')
 local base = require('redis.base')
+local batch = require('redis.batch')
 local constants = require('redis.constants')
+local records = require('redis.records')
 
 local key, now, refuse = base.key, base.now, base.refuse
 local actions = {}
@@ -14,12 +16,23 @@ local actions = {}
 local COLD_START_COUNTS_MS = 5000
 
 local function renew_leases(host, ids)
+  local until_then, tasks = now + constants.LEASE_MS, nil
   for _, id in ipairs(ids) do
-    if redis.call('ZSCORE', key('due'), id) then
+    batch.expect(key('operation', id))
+  end
+  for _, id in ipairs(ids) do
+    local operation = records.load('operation', id)
+    if not operation then
+      tasks = tasks or batch.numbers(key('host', host.id, 'tasks'))
+      if tasks[id] then
+        batch.rank(key('tasks-due'), id, until_then)
+      end
+    elseif operation.host == host.id and not operation.ended_at then
       operations.expect_progress(id)
-      redis.call('PEXPIRE', key('lease', id), constants.LEASE_MS)
-    elseif redis.call('HEXISTS', key('host', host.id, 'tasks'), id) == 1 then
-      redis.call('ZADD', key('tasks-due'), now + constants.LEASE_MS, id)
+      if operations.is_leased(operation) then
+        operation.leased_until = until_then
+        records.put('operation', operation)
+      end
     end
   end
 end
@@ -30,13 +43,16 @@ function actions.heartbeat(request)
   local known = hosts.load(offer.id)
   local had_room = known and hosts.takes_work(known) and hosts.takes_cold_start(known)
   local host = known or {reserved_cpus = 0, reserved_memory_mib = 0, batch_cpus = 0, batch_memory_mib = 0}
+  if offer.isolation == 'microvm' and host.isolation ~= 'microvm' then
+    batch.set(key('has-microvms'), '1')
+  end
+  if offer.gateway ~= host.gateway then
+    redis.call('INCR', key('hosts-revision'))
+  end
   for name, value in pairs(offer) do
     host[name] = value
   end
-  if host.isolation == 'microvm' then
-    redis.call('SET', key('has-microvms'), 1)
-  end
-  hosts.restock(host.id, host.warm, host.cached)
+  hosts.restock(host, host.warm, host.cached)
   host.version, host.seen_at, host.warm, host.cached = constants.VERSION, now, nil, nil
   if host.disk_mib == cjson.null then
     host.disk_mib, host.disk_free_mib = nil, nil

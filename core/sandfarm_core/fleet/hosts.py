@@ -1,11 +1,14 @@
 """The hosts that offer room."""
 
+import time
+
 import msgspec
 
 from sandfarm_core.records import Host, HostOffer
 from sandfarm_core.redis.database import HOST_FRESH_S, Database
 from sandfarm_core.states import Isolation
 
+_GATEWAYS_TRUSTED_S = 600  # A failover can take the revision back.
 _decoder = msgspec.json.Decoder(Host)
 
 
@@ -14,6 +17,7 @@ class Hosts:
         self._redis = database.redis
         self._actions = database.actions(__package__, "host_actions.lua")
         self._removal = database.actions(__package__, "removal_actions.lua")
+        self._gateways: tuple[object, list[str]] = (None, [])
 
     def get(self, host_id: str) -> Host | None:
         text = self._redis.hget("sf:hosts", host_id)
@@ -21,6 +25,14 @@ class Hosts:
 
     def all(self) -> list[Host]:
         return sorted(map(_decoder.decode, self._redis.hvals("sf:hosts")), key=lambda host: host.id)
+
+    def gateways(self) -> list[str]:
+        """Every host asks for these again and again, so they are read only when they may have changed."""
+        revision = self._redis.get("sf:hosts-revision"), time.monotonic() // _GATEWAYS_TRUSTED_S
+        known = self._gateways
+        if known[0] != revision:
+            self._gateways = known = revision, [host.gateway for host in self.all()]
+        return known[1]
 
     def silent_for(self, seconds: float) -> list[str]:
         now_s, _ = self._redis.time()

@@ -8,6 +8,8 @@ SCOPE is `fleet` or `project:P`.
     stats:SCOPE:history   list  the latest samples, until an hour after the last
     stats:fleet:totals    hash  `FAMILY SUBJECT DETAIL` to a number that only rises
     stats:mass-silence    string  how many hosts the scheduler spares because they are silent together, for seconds
+    stats:project:P:tally string  what has yet to be added to those hashes, for the project and for the fleet
+    stats:unsettled       set   projects that have a tally
     stats:changed         set   projects whose counts have changed since their last sample
 """
 
@@ -89,10 +91,12 @@ class Overview(Struct, frozen=True, kw_only=True):
 class Stats:
     def __init__(self, database: Database) -> None:
         self._redis = database.redis
+        self._actions = database.actions(__package__, "stats_actions.lua")
         self._next_sample_at = 0.0
 
     def overview(self, project: str | None, history_s: float = 0) -> Overview:
-        """One round trip, whose cost does not depend on how many records there are."""
+        """Its cost does not depend on how many records there are."""
+        self._settle(project)
         scope = _scope(project)
         reads = self._redis.pipeline().time().hgetall(f"{scope}:counts").exists("sf:scheduler-lease")
         reads.lrange(f"{scope}:history", -1 - math.ceil(history_s / SAMPLE_S), -1)
@@ -112,7 +116,12 @@ class Stats:
             history=history[max(0, earlier - 1) :],
         )
 
+    def _settle(self, project: str | None) -> None:
+        while self._actions.run_repeatable("settle", bool, project=project):
+            pass
+
     def totals(self) -> Totals:
+        self._settle(None)
         fields = self._redis.hgetall("sf:stats:fleet:totals")
         return {tuple(field.decode().split(" ")): int(number) for field, number in fields.items()}
 
@@ -135,9 +144,9 @@ class Stats:
 
     def sample(self) -> None:
         """Add to the history of the fleet, and to that of each project in which something has changed."""
+        fleet, reads = self.overview(None), self._redis.pipeline()
         changed = self._redis.spop("sf:stats:changed", _PROJECTS_PER_SAMPLE)
         scopes = [_scope(None), *(_scope(project.decode()) for project in changed)]
-        fleet, reads = self.overview(None), self._redis.pipeline()
         for scope in scopes:
             reads.hgetall(f"{scope}:counts").hgetall(f"{scope}:window").delete(f"{scope}:window")
         replies, writes = reads.execute(), self._redis.pipeline(transaction=False)

@@ -13,6 +13,9 @@ function actions.set_network(request)
   end
   sandbox.network = request.network
   records.save('sandbox', sandbox)
+  if sandbox.host then
+    redis.call('INCR', key('host', sandbox.host, 'policy-revision'))
+  end
   return sandbox
 end
 
@@ -26,7 +29,13 @@ function actions.put_secret(request)
     return refuse('too_large', 'a project holds at most ' .. request.limit .. ' ' .. request.table:gsub('-', ' '))
   end
   redis.call('HSET', secrets, request.name, request.record)
+  redis.call('INCR', key('project', request.project, 'secret-revision'))
   return true
+end
+
+function actions.delete_secret(request)
+  return redis.call('HDEL', key('project', request.project, request.table), request.name) == 1
+    and redis.call('INCR', key('project', request.project, 'secret-revision')) > 0
 end
 
 return actions

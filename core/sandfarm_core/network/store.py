@@ -2,6 +2,8 @@
 
 project:P:secrets          hash    name to record, whose value is sealed
 project:P:secret-hosts     set     the hosts that have read any of them
+project:P:secret-revision  string  rises with each change to them
+host:H:policy-revision     string  rises with each change to the policy of a sandbox there
 project:P:network-log:ID   stream  the latest entries of a sandbox or a job; expires after its record
 host:H:egress              list    nudges that the host has yet to answer, for a minute
 egress:answer:ID           string  a host's answer to one, for a minute: empty, or what went wrong
@@ -9,6 +11,7 @@ egress:answer:ID           string  a host's answer to one, for a minute: empty, 
 
 import time
 from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -18,6 +21,7 @@ from sandfarm_core.errors import not_found
 from sandfarm_core.network.audit import LOG_LENGTH, Entry
 from sandfarm_core.network.secrets import Binding, OpenSecret, StoredSecret
 from sandfarm_core.records import Sandbox, new_id
+from sandfarm_core.redis.actions import Actions
 from sandfarm_core.redis.database import Database
 from sandfarm_core.sandboxes.store import ended_error
 from sandfarm_core.sealing import Sealer
@@ -32,6 +36,20 @@ def set_network(database: Database, project: str, sandbox_id: str, network: str)
     if sandbox.end_reason:
         raise ended_error(sandbox)
     return sandbox
+
+
+class Revision(NamedTuple):
+    policies: bytes | None
+    secrets: bytes | None
+
+
+def revisions(database: Database, host_id: str, projects: Collection[str]) -> dict[str, Revision]:
+    """For each project, what changes whenever a host should read its policies or its secrets again."""
+    if not projects:
+        return {}
+    keys = [f"sf:project:{project}:secret-revision" for project in projects]
+    policies, *secrets = database.redis.mget(f"sf:host:{host_id}:policy-revision", *keys)
+    return {project: Revision(policies, each) for project, each in zip(projects, secrets, strict=True)}
 
 
 class Secrets:
@@ -85,7 +103,7 @@ class Secrets:
         return resealed
 
     def delete(self, name: str) -> bool:
-        return bool(self._redis.hdel(self._key, name))
+        return bool(self._actions().run("delete_secret", bool, project=self._project, table=self._table, name=name))
 
     def open(self, sealer: Sealer, names: Sequence[str], host_id: str) -> tuple[list[OpenSecret], list[str]]:
         """Return those that still exist, and the names of any that this key does not open."""
@@ -112,9 +130,11 @@ class Secrets:
 
     def _write(self, secret: StoredSecret, replaces: str | None) -> bool:
         fields = {"project": self._project, "name": secret.name, "replaces": replaces, "limit": MAX_SECRETS_PER_PROJECT}
-        actions = self._database.actions(__package__, "egress_actions.lua")
         record = msgspec.json.encode(secret).decode()
-        return bool(actions.run("put_secret", bool, table=self._table, record=record, **fields))
+        return bool(self._actions().run("put_secret", bool, table=self._table, record=record, **fields))
+
+    def _actions(self) -> Actions:
+        return self._database.actions(__package__, "egress_actions.lua")
 
     def _context(self, name: str, binding: Binding) -> bytes:
         return msgspec.json.encode([self._project, name, binding.host, binding.port, binding.path, binding.header])
@@ -186,8 +206,8 @@ class Nudges:
         return problems | dict.fromkeys(waiting, f"it did not answer within {within_s:.0f} s")
 
     def next(self, host_id: str) -> Nudge | None:
-        """Wait for up to a second."""
-        popped = self._redis.blpop(f"sf:host:{host_id}:egress", 1)
+        """Wait for up to a few seconds."""
+        popped = self._redis.blpop(f"sf:host:{host_id}:egress", 4)
         return msgspec.json.decode(popped[1], type=Nudge) if popped else None
 
     def answer(self, nudge: Nudge, problem: str = "") -> None:

@@ -77,8 +77,13 @@ class Transport(kombu_redis.Transport):
 
 
 def _transport_options(settings: Settings) -> dict[str, Any]:
-    # Acknowledgements would cost two round trips a message, and the scheduler repeats what was lost anyway.
-    return {"url": settings.redis_url, "socket_timeout": 10, "ack_emulation": False}
+    return {
+        "url": settings.redis_url,
+        "socket_timeout": 10,
+        "ack_emulation": False,  # It would cost two round trips a message, and the scheduler repeats what was lost.
+        "priority_steps": [0],
+        "polling_interval": 4,  # for which an idle consumer blocks in Redis
+    }
 
 
 def celery_app(settings: Settings) -> Celery:

@@ -1,12 +1,12 @@
 -- The steps of an operation's life. A sandbox has at most one open operation, but a fork's upload outlasts a delete.
 
 local base = require('redis.base')
+local batch = require('redis.batch')
 local constants = require('redis.constants')
 local records = require('redis.records')
 
 local key, now = base.key, base.now
 
-local OPERATION_LOG_KEPT_S = 3600
 local SAVING_KINDS = {
   ['sandbox.suspend'] = true, ['sandbox.snapshot'] = true, ['sandbox.fork'] = true, ['sandbox.checkpoint'] = true,
 }
@@ -17,12 +17,13 @@ end
 
 -- The scheduler dispatches an operation again when this time passes.
 local function expect_progress(operation_id)
-  redis.call('ZADD', key('due'), now + constants.LEASE_MS, operation_id)
+  batch.rank(key('due'), operation_id, now + constants.LEASE_MS)
 end
 
-local function enter_phase(operation, name)
-  operation.phases[#operation.phases].ended_at = now
-  table.insert(operation.phases, {name = name, started_at = now})
+local function enter_phase(operation, name, ago_ms)
+  local last = operation.phases[#operation.phases]
+  last.ended_at = ago_ms and math.max(last.started_at, now - ago_ms) or now
+  table.insert(operation.phases, {name = name, started_at = last.ended_at})
 end
 
 local function draft(sandbox, id, kind, fields)
@@ -48,8 +49,15 @@ local function begin_on_host(sandbox, id, kind, fields)
   return operation
 end
 
+-- Whether a worker has claimed it, and still sends heartbeats for it.
+local function is_leased(operation)
+  return (operation.leased_until or 0) > now and operation.attempt ~= operation.void_attempt
+end
+
 -- An operation, if the caller's claim on it still stands, and its sandbox.
 local function load_claimed(request)
+  records.expect_project(request.project)
+  batch.expect(key('sandbox', request.sandbox_id), key('sandbox-env', request.sandbox_id))
   local operation = records.load('operation', request.id)
   if operation and operation.state == 'running' and operation.attempt == request.attempt
       and operation.attempt ~= operation.void_attempt then
@@ -58,20 +66,19 @@ local function load_claimed(request)
 end
 
 local function release_lease(operation)
-  redis.call('ZREM', key('due'), operation.id)
-  redis.call('DEL', key('lease', operation.id))
+  operation.claimant, operation.leased_until = nil, nil
+  batch.rank(key('due'), operation.id, false)
 end
 
 local function close(operation, state, failure)
   operation.phases[#operation.phases].ended_at = now
   operation.error = failure
-  records.move('operation', operation, state)
   release_lease(operation)
-  redis.call('EXPIRE', key('operation-log', operation.id), OPERATION_LOG_KEPT_S)
+  records.move('operation', operation, state)
 end
 
 return {
   SAVING_KINDS = SAVING_KINDS, change = change, expect_progress = expect_progress, enter_phase = enter_phase,
-  draft = draft, begin = begin, begin_on_host = begin_on_host, load_claimed = load_claimed,
+  draft = draft, begin = begin, begin_on_host = begin_on_host, is_leased = is_leased, load_claimed = load_claimed,
   release_lease = release_lease, close = close,
 }

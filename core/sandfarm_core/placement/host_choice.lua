@@ -17,7 +17,7 @@ local function is_last_resort(host, record)
 end
 
 local function emptiest_host(record, fits, room_index)
-  local memory_mib, fallback, fallbacks = record.shape.memory_mib, nil, {}
+  local memory_mib, fallback, fallbacks = hosts.rounded(record.shape.memory_mib), nil, {}
   local function among(ids)
     for _, id in ipairs(ids) do
       local host = hosts.load(id)
@@ -40,11 +40,11 @@ local function emptiest_host(record, fits, room_index)
 end
 
 local function take_warm_machine(pools, host)
-  local count = tonumber(redis.call('ZSCORE', pools, host.id))
-  if count then
-    hosts.rank(pools, host.id, count > 1 and count - 1)
+  local left = tonumber(redis.call('ZADD', pools, 'XX', 'INCR', -1, host.id))
+  if left and left <= 0 then
+    redis.call('ZREM', pools, host.id)
   end
-  return count
+  return left ~= nil
 end
 
 -- Returns a host, on which the caller must then place the record, and whether it has a warm machine for it.

@@ -2,6 +2,7 @@
 
 local operations = require('operations.lifecycle')
 local base = require('redis.base')
+local batch = require('redis.batch')
 local records = require('redis.records')
 
 local key, refuse = base.key, base.refuse
@@ -10,8 +11,8 @@ local KEPT_S = 24 * 3600
 
 -- Returns what an earlier request with this Idempotency-Key made, or a refusal.
 local function recall(project, request)
-  local text = request.idempotency_key
-    and redis.call('GET', key('project', project, 'idempotency', request.idempotency_key))
+  records.expect_project(project)
+  local text = request.idempotency_key and batch.get(key('project', project, 'idempotency', request.idempotency_key))
   local earlier = text and cjson.decode(text)
   if earlier and earlier.fingerprint ~= request.fingerprint then
     return nil, refuse('idempotency_conflict', 'this Idempotency-Key was used with another request')
@@ -22,7 +23,7 @@ end
 local function remember(project, request, made)
   if request.idempotency_key then
     local text = cjson.encode({fingerprint = request.fingerprint, made = made})
-    redis.call('SET', key('project', project, 'idempotency', request.idempotency_key), text, 'EX', KEPT_S)
+    batch.send('SET', key('project', project, 'idempotency', request.idempotency_key), text, 'EX', KEPT_S)
   end
 end
 

@@ -4,7 +4,9 @@ local hosts = require('capacity.hosts')
 local operations = require('operations.lifecycle')
 local host_choice = require('placement.host_choice')
 local base = require('redis.base')
+local batch = require('redis.batch')
 local constants = require('redis.constants')
+local event_log = require('redis.event_log')
 local records = require('redis.records')
 local room = require('sandboxes.room')
 
@@ -70,14 +72,14 @@ local function add_sandbox(sandbox, operation_id, env, fields, host, is_warm)
   sandbox.state, sandbox.epoch, sandbox.version, sandbox.created_at = 'queued', 0, constants.VERSION, now
   local operation = operations.draft(sandbox, operation_id, 'sandbox.create', fields)
   if host then
-    records.publish('sandbox', sandbox)
+    event_log.publish('sandbox', sandbox)
     reserve(sandbox, operation, host, is_warm)
     sandbox.state = 'starting'
   end
   records.insert('operation', operation)
   records.insert('sandbox', sandbox)
   if env ~= '{}' then
-    redis.call('SET', key('sandbox-env', sandbox.id), env)
+    batch.set(key('sandbox-env', sandbox.id), env)
   end
   return operation
 end

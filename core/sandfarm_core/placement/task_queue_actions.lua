@@ -9,6 +9,7 @@ local idempotency = require('placement.idempotency')
 local turns = require('placement.turns')
 local base = require('redis.base')
 local constants = require('redis.constants')
+local event_log = require('redis.event_log')
 local records = require('redis.records')
 local builds = require('tasks.builds')
 local task_lifecycle = require('tasks.lifecycle')
@@ -59,7 +60,7 @@ function actions.submit_jobs(request)
   if answer then
     return answer
   end
-  local ids, counter = {}, redis.call('GET', key('project', request.project, 'seq')) or 0
+  local ids, counter = {}, event_log.latest_seq(request.project)
   for index, job in ipairs(request.tasks) do
     add_task(job, request.project, counter + index)
     records.insert('task', job)
@@ -99,7 +100,7 @@ function actions.submit_build(request)
   end
   build.is_import = as_import and true
   build.is_ahead = as_import and as_import.is_ahead or nil
-  add_task(build, request.project, (redis.call('GET', key('project', request.project, 'seq')) or 0) + 1)
+  add_task(build, request.project, event_log.latest_seq(request.project) + 1)
   records.insert('task', build)
   index_build(build)
   redis.call('SET', key('input-users', task_lifecycle.folder_of(build.input)), 1)

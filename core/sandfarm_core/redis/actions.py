@@ -41,15 +41,22 @@ class Actions:
 
     def run(self, action: str, result: type[T], /, **arguments: object) -> T | None:
         """Run an action. None means that it had nothing to do; a refusal is raised."""
-        arguments["traceparent"] = current_traceparent()
-        given = {name: value for name, value in arguments.items() if value is not None}
-        reply = msgspec.json.decode(self._script(action, msgspec.json.encode(given), *self._next_call() or ()))
-        if isinstance(reply, dict) and "refused" in reply:
-            raise RequestError(reply["refused"], reply["message"], **reply.get("details", {}))
-        return None if reply is None else msgspec.convert(reply, result)
+        return self._run(action, result, arguments, self._next_call() or ())
+
+    def run_repeatable(self, action: str, result: type[T], /, **arguments: object) -> T | None:
+        """For an action that does no harm if it runs twice, so that its reply need not be kept."""
+        return self._run(action, result, arguments, ())
 
     def must(self, action: str, result: type[T], /, **arguments: object) -> T:
         """Run an action that either answers or refuses."""
         reply = self.run(action, result, **arguments)
         assert reply is not None
         return reply
+
+    def _run(self, action: str, result: type[T], arguments: dict[str, object], call: tuple[str | int, ...]) -> T | None:
+        arguments["traceparent"] = current_traceparent()
+        given = {name: value for name, value in arguments.items() if value is not None}
+        reply = msgspec.json.decode(self._script(action, msgspec.json.encode(given), *call))
+        if isinstance(reply, dict) and "refused" in reply:
+            raise RequestError(reply["refused"], reply["message"], **reply.get("details", {}))
+        return None if reply is None else msgspec.convert(reply, result)

@@ -1,4 +1,4 @@
-"""The stored fields that only Lua reads. With those of `records.py`, they are all that it may store.
+"""The stored fields that only the store itself reads. With those of `records.py`, they are all that it may store.
 
 Python decodes records without them, so none reaches a client or a backup. `counted` is the state under which
 `counters.lua` has counted a record, and `charged` names the quotas for which `usage.lua` has.
@@ -39,6 +39,10 @@ class StoredOperation(Operation, frozen=True, kw_only=True):
     counted: OperationState | None = None
     stops_clock: bool = False  # This pause keeps the sandbox as long as a suspend would.
     void_attempt: int | None = None  # the last one on a host that failed it
+    claimant: str | None = None  # the call that made the latest claim
+    leased_until: int | None = None  # No other claim is granted before then. Its worker's heartbeats put it off.
+    versions: str = ""  # `;SEQ PHASES ATTEMPT HOST` for each time that it was saved before its end
+    has_log: bool = False  # Release 0.1 has saved it, and so has begun a list of its versions.
 
 
 class StoredTask(Task, frozen=True, kw_only=True):
@@ -60,6 +64,7 @@ class StoredEvaluation(Evaluation, frozen=True, kw_only=True):
 class StoredHost(Host, frozen=True, kw_only=True):
     strikes: int = 0  # failures in a row at work that another host then did
     struck_at: int | None = None
+    stock_digest: str = ""  # of its entry in `sf:host-stock`
 
 
 class IdempotentRequest(Struct, frozen=True):

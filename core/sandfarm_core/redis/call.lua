@@ -3,6 +3,8 @@
 -- A caller that repeats calls whose replies were lost also gives its name and the call's number. It makes one call at
 -- a time, so only its latest reply is kept, in `sf:reply:CALLER`.
 
+local batch = require('redis.batch')
+
 local REPLY_KEPT_S = 24 * 3600
 
 local request
@@ -22,6 +24,7 @@ local function run(actions)
   end
   request = cjson.decode(ARGV[2])
   local reply = cjson.encode(actions[ARGV[1]](request) or cjson.null)
+  batch.flush()
   if slot then
     -- When memory is full, this fails only after an action that wrote nothing, which can be run again.
     redis.pcall('SET', slot, number .. ' ' .. reply, 'EX', REPLY_KEPT_S)

@@ -1,6 +1,7 @@
 -- A project's limits, and how much of each it uses. `usage.lua` counts, and `tenants/projects.py` lists the keys.
 
 local base = require('redis.base')
+local batch = require('redis.batch')
 
 local key, refuse = base.key, base.refuse
 
@@ -12,8 +13,8 @@ local QUEUE_QUOTAS = {queued_sandboxes = true, queued_jobs = true}
 local MEMORY_SHARE_FOR_NEW_WORK = 0.9
 
 local function limit_of(project, quota)
-  local limit = tonumber(project and redis.call('HGET', key('project', project, 'quotas'), quota)
-    or redis.call('HGET', key('default-quotas'), quota) or BUILT_IN_QUOTAS[quota] or UNLIMITED)
+  local limit = project and batch.numbers(key('project', project, 'quotas'))[quota]
+    or batch.numbers(key('default-quotas'))[quota] or BUILT_IN_QUOTAS[quota] or UNLIMITED
   return limit ~= UNLIMITED and limit or nil
 end
 
@@ -25,7 +26,7 @@ local function use_of(project, quota)
   elseif quota == 'stored_mib' then
     return math.floor(use_of(project, 'stored_bytes') / MIB)
   end
-  return tonumber(redis.call('HGET', key('project', project, 'usage'), quota) or 0)
+  return batch.numbers(key('project', project, 'usage'))[quota] or 0
 end
 
 local function refuse_over_quota(project, quota, wanted, used)

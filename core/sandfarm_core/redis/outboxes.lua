@@ -1,17 +1,28 @@
 -- Queues a change of state for the project's webhooks, in the step that makes it. `webhooks/store.py` lists the keys.
 
 local base = require('redis.base')
+local batch = require('redis.batch')
 
 local key, now = base.key, base.now
 
 local MAX_BYTES_PER_PROJECT = 128 * 1024 * 1024
 local NOUNS = {job = 'job', ['template.build'] = 'build'}
+local ABSENCE_KEPT_S = 10
 
 local webhooks_by_project = {}
 
+-- Most projects have none, which this string says without a command of its own.
+local function absence_key(project)
+  return key('project', project, 'no-webhooks')
+end
+
 local function webhooks_of(project)
   if not webhooks_by_project[project] then
-    local webhooks = redis.call('HVALS', key('project', project, 'webhooks'))
+    local has_none = batch.get(absence_key(project))
+    local webhooks = has_none and {} or redis.call('HVALS', key('project', project, 'webhooks'))
+    if not (has_none or webhooks[1]) then
+      batch.send('SET', absence_key(project), '', 'EX', ABSENCE_KEPT_S)
+    end
     for index, text in ipairs(webhooks) do
       webhooks[index] = cjson.decode(text)
     end
@@ -48,4 +59,4 @@ local function post(kind, record, text)
   end
 end
 
-return {post = post}
+return {absence_key = absence_key, post = post}

@@ -1,22 +1,28 @@
 -- Reading and writing records. Every write passes through `save`, so no action can forget to count or to publish.
 
 local base = require('redis.base')
+local batch = require('redis.batch')
 local call = require('redis.call')
 local constants = require('redis.constants')
 local counters = require('redis.counters')
+local event_log = require('redis.event_log')
 local outboxes = require('redis.outboxes')
 local project_usage = require('redis.usage')
 
 local key, now, refuse = base.key, base.now, base.refuse
 
-local EVENTS_KEPT = '10000'
+-- Has what a save needs of a project read along with the next record.
+local function expect_project(project)
+  batch.expect(event_log.counter_key(project), counters.tally_key(project), outboxes.absence_key(project))
+end
 
 local function load(kind, id)
-  local text = redis.call('GET', key(kind, id))
+  local text = batch.get(key(kind, id))
   return text and cjson.decode(text)
 end
 
 local function load_owned(kind, request, noun)
+  expect_project(request.project)
   local record = load(kind, request.id)
   if record and record.project == request.project and not record.evaluation_id then
     return record
@@ -24,17 +30,13 @@ local function load_owned(kind, request, noun)
   return nil, refuse('not_found', 'there is no ' .. (noun or kind) .. " '" .. request.id .. "'")
 end
 
--- Logs a record as it now stands, and returns its text.
-local function publish(kind, record)
-  record.seq = redis.call('INCR', key('project', record.project, 'seq'))
-  local text = cjson.encode(record)
-  local events = key('project', record.project, 'events')
-  redis.call('XADD', events, 'MAXLEN', '~', EVENTS_KEPT, record.seq .. '-0', kind, text)
-  redis.call('PUBLISH', constants.CHANGES_CHANNEL, record.project .. ' ' .. record.id .. ' ' .. record.state)
-  return text
+-- For a change that is no event, or a kind of record that has none.
+local function put(kind, record)
+  batch.set(key(kind, record.id), cjson.encode(record))
 end
 
 local function save(kind, record)
+  expect_project(record.project)
   if kind == 'sandbox' or kind == 'task' then
     project_usage.recount(kind, record)
   end
@@ -47,22 +49,24 @@ local function save(kind, record)
     end
     counters.count_state(kind, record)
   end
-  local text = record.evaluation_id and cjson.encode(record) or publish(kind, record)
-  redis.call('SET', key(kind, record.id), text)
-  if looks_different and not record.evaluation_id then
+  if record.evaluation_id then
+    return put(kind, record)
+  end
+  local text = event_log.publish(kind, record)
+  batch.set(key(kind, record.id), text)
+  if looks_different then
     outboxes.post(kind, record, text)
   end
   if kind == 'operation' then
-    redis.call('RPUSH', key('operation-log', record.id), text)
-    redis.call('ZADD', key('project', record.project, kind, 'changed'), record.seq, record.id)
+    batch.rank(key('project', record.project, kind, 'changed'), record.id, record.seq)
   end
 end
 
 local function insert(kind, record)
   record.version, record.created_at = constants.VERSION, now
   save(kind, record)
-  redis.call('ZADD', key('project', record.project, kind, 'all'), record.seq, record.id)
-  redis.call('ZADD', key('project', record.project, kind, 'open'), record.seq, record.id)
+  batch.rank(key('project', record.project, kind, 'all'), record.id, record.seq)
+  batch.rank(key('project', record.project, kind, 'open'), record.id, record.seq)
 end
 
 -- MOVES is a string of `,KIND FROM TO,`, since a table would be built anew for each action.
@@ -75,8 +79,8 @@ local function move(kind, record, state)
     record.ended_at = now
   end
   if record.ended_at and not record.evaluation_id then
-    redis.call('ZREM', key('project', record.project, kind, 'open'), record.id)
-    redis.call('ZADD', key('ended'), now, kind .. ':' .. record.id)
+    batch.rank(key('project', record.project, kind, 'open'), record.id, false)
+    batch.rank(key('ended'), kind .. ':' .. record.id, now)
   end
   save(kind, record)
 end
@@ -88,6 +92,6 @@ local function refuse_if_over(record, noun)
 end
 
 return {
-  load = load, load_owned = load_owned, publish = publish, save = save, insert = insert, move = move,
-  refuse_if_over = refuse_if_over,
+  expect_project = expect_project, load = load, load_owned = load_owned, put = put, save = save, insert = insert,
+  move = move, refuse_if_over = refuse_if_over,
 }

@@ -1,6 +1,7 @@
 -- Counts what each project holds, in the step that changes it. `tenants/quotas.lua` checks it against the limits.
 
 local base = require('redis.base')
+local batch = require('redis.batch')
 
 local key = base.key
 
@@ -35,8 +36,8 @@ local function recount(kind, record)
   end
   local usage = key('project', record.project, 'usage')
   for quota, step in pairs(changes) do
-    if step ~= 0 and redis.call('HINCRBY', usage, quota, step) == 0 then
-      redis.call('HDEL', usage, quota)
+    if step ~= 0 then
+      batch.add(usage, quota, step)
     end
   end
   record.charged = taken ~= '' and taken or nil
@@ -46,7 +47,7 @@ end
 local function reshape(record, shape)
   if string.find(record.charged or '', 'shape') then
     for _, quota in ipairs({'cpus', 'memory_mib'}) do
-      redis.call('HINCRBY', key('project', record.project, 'usage'), quota, shape[quota] - record.shape[quota])
+      batch.add(key('project', record.project, 'usage'), quota, shape[quota] - record.shape[quota])
     end
   end
   record.shape = shape

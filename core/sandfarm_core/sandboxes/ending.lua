@@ -2,6 +2,7 @@
 
 local operations = require('operations.lifecycle')
 local base = require('redis.base')
+local batch = require('redis.batch')
 local records = require('redis.records')
 local checkpoints = require('sandboxes.checkpoints')
 local notices = require('sandboxes.notices')
@@ -21,13 +22,17 @@ end
 local function doom(sandbox, reason, message)
   if not sandbox.end_reason then
     sandbox.end_reason, sandbox.end_message = reason, message
+    redis.call('ZREM', key('deadlines'), sandbox.id)
+    if sandbox.idle then
+      redis.call('ZREM', key('idle'), sandbox.id)
+    end
+    if not sandbox.started_at then
+      batch.set(key('sandbox-env', sandbox.id), false)
+    end
   end
   clear_pending(sandbox)
   saved_users.release(sandbox, 'saved')
   checkpoints.forget(sandbox)
-  redis.call('ZREM', key('deadlines'), sandbox.id)
-  redis.call('ZREM', key('idle'), sandbox.id)
-  redis.call('DEL', key('sandbox-env', sandbox.id))
 end
 
 -- Ends and returns the open operation, if any, of a sandbox that will not run again.
@@ -46,6 +51,7 @@ local function settle_operation(sandbox)
 end
 
 local function leave_volumes(sandbox, cause)
+  base.write_even_if_full()
   local loss = mounts.note_loss(sandbox, cause)
   if loss then
     sandbox.has_lost_writes = nil  -- This notice matters more, now that its disk is gone.

@@ -161,6 +161,7 @@ local function stop(sandbox, operation_id, reason, message)
   local fields = {stores_volumes = sandbox.has_unstored_writes}
   local operation = operations.begin(sandbox, operation_id, 'sandbox.delete', fields)
   if sandbox.state == 'ended' then
+    base.write_even_if_full()
     ending.clear_pending(sandbox)
     records.save('sandbox', sandbox)
     ending.settle_operation(sandbox)

@@ -2,12 +2,13 @@
 
 local operations = require('operations.lifecycle')
 local base = require('redis.base')
+local batch = require('redis.batch')
 local constants = require('redis.constants')
 local records = require('redis.records')
 local early_forks = require('sandboxes.early_forks')
 local lifecycle = require('sandboxes.lifecycle')
 
-local key, refuse = base.key, base.refuse
+local key, now, refuse = base.key, base.now, base.refuse
 local actions = {}
 
 local MAX_START_ATTEMPTS = 3
@@ -23,16 +24,24 @@ function actions.cancel(request)
   return lifecycle.stop(sandbox, request.operation_id, 'canceled', 'its create operation was canceled').operation
 end
 
+local function claim_of(sandbox, operation)
+  return {sandbox = sandbox, operation = operation, env = batch.get(key('sandbox-env', sandbox.id)) or '{}'}
+end
+
+-- A `claimant` that asks again, since the reply was lost, gets the same claim.
 function actions.claim(request)
   local operation = records.load('operation', request.id)
   if not operation or operation.ended_at or operation.host ~= request.host then
     return nil
   end
-  if redis.call('EXISTS', key('lease', operation.id)) == 1 then
-    return nil
-  end
+  records.expect_project(operation.project)
+  batch.expect(key('sandbox-env', operation.sandbox_id))
   local sandbox = records.load('sandbox', operation.sandbox_id)
-  if sandbox.state == 'starting' and operation.attempt - (operation.void_attempt or 0) >= MAX_START_ATTEMPTS then
+  if operation.claimant == request.claimant then
+    return claim_of(sandbox, operation)
+  elseif operations.is_leased(operation) then
+    return nil
+  elseif sandbox.state == 'starting' and operation.attempt - (operation.void_attempt or 0) >= MAX_START_ATTEMPTS then
     local message = 'its host stopped ' .. MAX_START_ATTEMPTS .. ' times while starting it'
     lifecycle.fail_start(sandbox, 'start_failed', message)
     return nil
@@ -43,16 +52,19 @@ function actions.claim(request)
     sandbox.is_uploading, sandbox.resets = nil, (sandbox.resets or 0) + (resets_links and 1 or 0)
     records.save('sandbox', sandbox)
   end
+  -- One that was sent just now has time until its worker's next heartbeat.
+  if operation.attempt > 0 or now - operation.phases[#operation.phases].started_at > constants.LEASE_MS / 2 then
+    operations.expect_progress(operation.id)
+  end
   operation.attempt = operation.attempt + 1
+  operation.claimant, operation.leased_until = request.claimant, now + constants.LEASE_MS
   operations.enter_phase(operation, request.phase)
-  operations.expect_progress(operation.id)
-  redis.call('SET', key('lease', operation.id), operation.attempt, 'PX', constants.LEASE_MS)
   if operation.state == 'queued' then
     records.move('operation', operation, 'running')
   else
     records.save('operation', operation)
   end
-  return {sandbox = sandbox, operation = operation, env = redis.call('GET', key('sandbox-env', sandbox.id)) or '{}'}
+  return claim_of(sandbox, operation)
 end
 
 function actions.enter_phase(request)

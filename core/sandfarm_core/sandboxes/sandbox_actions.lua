@@ -5,6 +5,7 @@ local hosts = require('capacity.hosts')
 local queues = require('capacity.queues')
 local operations = require('operations.lifecycle')
 local base = require('redis.base')
+local batch = require('redis.batch')
 local records = require('redis.records')
 local checkpoints = require('sandboxes.checkpoints')
 local early_forks = require('sandboxes.early_forks')
@@ -81,7 +82,7 @@ function actions.touch(request)
   for _, id in ipairs(request.renewed) do
     local sandbox = records.load('sandbox', id)
     if sandbox and timers.renew(sandbox) then
-      redis.call('SET', key('sandbox', id), cjson.encode(sandbox))  -- Use is no event.
+      records.put('sandbox', sandbox)  -- Use is no event.
     end
   end
 end
@@ -104,22 +105,32 @@ local function take_on_source(sandbox, operation)
   end
 end
 
--- Finishes a create, a wake or a rollback.
+-- Finishes a create, a wake or a rollback. Asking twice is asking once.
 function actions.mark_running(request)
   local operation, sandbox = operations.load_claimed(request)
-  if not operation or sandbox.epoch ~= request.epoch then
+  if not operation then
+    operation = records.load('operation', request.id)
+    return operation and operation.state == 'succeeded' and operation.attempt == request.attempt
+  elseif sandbox.epoch ~= request.epoch then
     return nil
   end
   if sandbox.state == 'starting' then
     sandbox.started_at = now
     cordons.note_success(sandbox)
+    local was_at_limit = sandbox.starts_cold and not hosts.takes_cold_start(hosts.load(sandbox.host))
     if room.end_cold_start(sandbox) then
       hosts.save(hosts.load(sandbox.host))
+    end
+    if was_at_limit then
       queues.announce_room()
     end
   end
   if sandbox.state == 'starting' or sandbox.clock_stopped_at then
-    timers.set_expiry(sandbox, sandbox.remaining_s or timers.lifetime_of(sandbox))
+    if sandbox.remaining_s then
+      timers.set_expiry(sandbox, sandbox.remaining_s)
+    else
+      timers.start_lifetime(sandbox)
+    end
     sandbox.remaining_s, sandbox.clock_stopped_at, sandbox.is_moving = nil, nil, nil
   end
   timers.renew(sandbox)
@@ -128,7 +139,7 @@ function actions.mark_running(request)
   end
   sandbox.has_unstored_writes = sandbox.mounts and mounts.writes(sandbox) or nil
   checkpoints.schedule(sandbox)
-  redis.call('DEL', key('sandbox-env', sandbox.id))
+  batch.set(key('sandbox-env', sandbox.id), false)
   ending.clear_pending(sandbox)
   saved_users.release(sandbox, 'saved')
   timers.restart_idle(sandbox)
@@ -274,10 +285,22 @@ function actions.report_disk(request)
   records.save('sandbox', sandbox)
 end
 
+-- A delete that has nothing to store is done without a claim, so its one phase is recorded afterwards.
+local function note_removal(operation, took_ms)
+  operation.attempt = operation.attempt + 1
+  operations.enter_phase(operation, 'removing', took_ms)
+  records.put('operation', operation)
+end
+
 function actions.mark_ended(request)
+  records.expect_project(request.project)
+  batch.expect(key('operation', request.operation_id))
   local sandbox = records.load('sandbox', request.id)
   if sandbox and sandbox.epoch == request.epoch and sandbox.operation_id == request.operation_id
       and sandbox.state == request.state then
+    if request.removal_ms then
+      note_removal(records.load('operation', sandbox.operation_id), request.removal_ms)
+    end
     local settle = request.try_elsewhere and lifecycle.fail_start or lifecycle.give_up
     settle(sandbox, request.reason, request.message)
     return true

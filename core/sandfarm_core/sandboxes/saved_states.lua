@@ -1,6 +1,7 @@
 -- Snapshots, and the saved states that sandboxes start from.
 
 local base = require('redis.base')
+local batch = require('redis.batch')
 local records = require('redis.records')
 local saved_users = require('storage.saved_users')
 
@@ -26,12 +27,12 @@ local function ready_snapshot(project, id_or_name)
 end
 
 local function save_snapshot(snapshot)
-  redis.call('SET', key('snapshot', snapshot.id), cjson.encode(snapshot))
+  records.put('snapshot', snapshot)
 end
 
 local function forget_snapshot(snapshot)
   saved_users.release(snapshot, 'saved')
-  redis.call('DEL', key('snapshot', snapshot.id))
+  batch.set(key('snapshot', snapshot.id), false)
   redis.call('ZREM', key('project', snapshot.project, 'snapshot', 'all'), snapshot.id)
   if snapshot.name then
     redis.call('HDEL', key('project', snapshot.project, 'snapshot-names'), snapshot.name)

@@ -5,9 +5,10 @@ import time
 from collections.abc import Iterable, Mapping
 from typing import Literal
 
+import msgspec
 from msgspec import Struct
 
-from sandfarm_core.errors import RequestError
+from sandfarm_core.errors import RequestError, not_found
 from sandfarm_core.records import (
     Change,
     ExpiryAction,
@@ -26,7 +27,12 @@ from sandfarm_core.states import EndReason, SandboxState
 class Claim(Struct, frozen=True):
     sandbox: Sandbox
     operation: Operation
-    env: str  # JSON
+    env: str = "{}"  # JSON
+
+    @property
+    def arguments(self) -> dict[str, object]:
+        """What an action needs to tell whether it still stands."""
+        return {name: getattr(self.operation, name) for name in ("id", "attempt", "project", "sandbox_id")}
 
 
 WRITES_LOST = (
@@ -113,7 +119,7 @@ class Sandboxes(Table[Sandbox]):
     # Each of these finishes an operation. False means that the claim on it no longer stands.
 
     def mark_running(self, claim: Claim) -> bool:
-        return self._finish("mark_running", claim, epoch=claim.sandbox.epoch)
+        return bool(self._actions.run_repeatable("mark_running", bool, epoch=claim.sandbox.epoch, **claim.arguments))
 
     def mark_paused(self, claim: Claim, retention_s: float) -> bool:
         return self._finish("mark_paused", claim, retention_s=retention_s)
@@ -138,9 +144,7 @@ class Sandboxes(Table[Sandbox]):
         return self._finish("mark_failed", claim, failure=failure)
 
     def _finish(self, action: str, claim: Claim, **arguments: object) -> bool:
-        return bool(
-            self._actions.run(action, bool, id=claim.operation.id, attempt=claim.operation.attempt, **arguments)
-        )
+        return bool(self._actions.run(action, bool, **claim.arguments, **arguments))
 
     def mark_ended(
         self, sandbox: Sandbox, reason: EndReason | None = None, message: str = "", *, try_elsewhere: bool = False
@@ -152,10 +156,26 @@ class Sandboxes(Table[Sandbox]):
         """
         assert reason or sandbox.state is SandboxState.STOPPING
         assert not try_elsewhere or sandbox.state is SandboxState.STARTING
-        as_read = {name: getattr(sandbox, name) for name in ("id", "epoch", "operation_id", "state")}
-        outcome = {"reason": reason, "message": message, "try_elsewhere": try_elsewhere}
-        return bool(self._actions.run("mark_ended", bool, **as_read, **outcome))
+        return self._end(sandbox, reason=reason, message=message, try_elsewhere=try_elsewhere)
+
+    def mark_removed(self, sandbox: Sandbox, took_s: float) -> bool:
+        """Finish a delete that was done without a claim."""
+        assert sandbox.state is SandboxState.STOPPING
+        return self._end(sandbox, message="", removal_ms=round(took_s * 1000))
+
+    def _end(self, sandbox: Sandbox, **outcome: object) -> bool:
+        as_read = {name: getattr(sandbox, name) for name in ("id", "project", "epoch", "operation_id", "state")}
+        return bool(self._actions.run_repeatable("mark_ended", bool, **as_read, **outcome))
+
+    def reread(self, change: Change) -> Change:
+        keys = f"sf:sandbox:{change.sandbox.id}", f"sf:operation:{change.operation.id}"
+        sandbox, operation = self._redis.mget(keys)
+        if not (sandbox and operation):
+            raise not_found("operation", change.operation.id)
+        return Change(self._decoder.decode(sandbox), msgspec.json.decode(operation, type=Operation))
+
+    def ids_on_host(self, host_id: str) -> set[str]:
+        return {member.decode() for member in self._redis.smembers(f"sf:host:{host_id}:sandboxes")}
 
     def on_host(self, host_id: str) -> list[Sandbox]:
-        ids = [member.decode() for member in self._redis.smembers(f"sf:host:{host_id}:sandboxes")]
-        return [sandbox for sandbox in self.get_many(ids) if sandbox]
+        return [sandbox for sandbox in self.get_many(list(self.ids_on_host(host_id))) if sandbox]

@@ -24,12 +24,16 @@ local function lifetime_of(sandbox)
   return sandbox.lifetime_s + (idle_s >= sandbox.lifetime_s and idle_s or 0)
 end
 
+local function start_lifetime(sandbox)
+  set_expiry(sandbox, lifetime_of(sandbox) + (sandbox.is_open_ended and RENEWAL_SLACK * sandbox.lifetime_s or 0))
+end
+
 -- Counts as use of a sandbox. Returns whether that changed its record.
 local function renew(sandbox)
   local is_ticking = sandbox.is_open_ended and sandbox.expires_at
     and not (sandbox.clock_stopped_at or sandbox.end_reason)
   if is_ticking and sandbox.state ~= 'suspended' and sandbox.expires_at < now + lifetime_of(sandbox) * 1000 then
-    set_expiry(sandbox, lifetime_of(sandbox) + RENEWAL_SLACK * sandbox.lifetime_s)
+    start_lifetime(sandbox)
     sandbox.unattended_since = nil
     return true
   end
@@ -42,6 +46,6 @@ local function stop_clock(sandbox, retention_s)
 end
 
 return {
-  restart_idle = restart_idle, set_expiry = set_expiry, lifetime_of = lifetime_of, renew = renew,
-  stop_clock = stop_clock,
+  restart_idle = restart_idle, set_expiry = set_expiry, lifetime_of = lifetime_of, start_lifetime = start_lifetime,
+  renew = renew, stop_clock = stop_clock,
 }

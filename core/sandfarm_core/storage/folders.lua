@@ -1,6 +1,7 @@
 -- Whose the folders of the object store are, and which keep which. `tenants/ledger.py` and `holds.py` list the keys.
 
 local base = require('redis.base')
+local batch = require('redis.batch')
 
 local key = base.key
 
@@ -12,10 +13,7 @@ local function charge(project, folder, bytes)
   else
     redis.call('HSET', key('stored'), folder, string.format('%s %d', project, earlier + bytes))
   end
-  local usage = key('project', project, 'usage')
-  if redis.call('HINCRBY', usage, 'stored_bytes', string.format('%d', bytes)) == 0 then
-    redis.call('HDEL', usage, 'stored_bytes')
-  end
+  batch.add(key('project', project, 'usage'), 'stored_bytes', bytes)
 end
 
 -- The key that lists the packs of a pack's space, or nil for any other folder.

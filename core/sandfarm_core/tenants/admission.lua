@@ -1,5 +1,6 @@
 -- Finds a key and counts a request against its project's rate, in one round trip. It runs for every request, so it
--- stands alone, without the modules that actions share. Returns the key and 1 if that is one too many.
+-- stands alone, without the modules that actions share. Returns the key, and -1 if there is no limit, 1 if the
+-- request is one too many, or else 0.
 
 local BURST_US = 1000000
 
@@ -12,7 +13,7 @@ local project = 'sf:project:' .. api_key.project
 local per_second = tonumber(redis.call('HGET', project .. ':quotas', 'requests_per_second')
   or redis.call('HGET', 'sf:default-quotas', 'requests_per_second') or -1)
 if per_second < 0 then
-  return {text, 0}
+  return {text, -1}
 end
 
 -- A leaky bucket, kept as the time at which it will be empty. Readers have their own, and cannot starve members.

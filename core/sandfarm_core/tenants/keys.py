@@ -8,6 +8,7 @@ project:P:rate[:readers]  string  when the project's bucket of requests will be 
 import hashlib
 import re
 import secrets
+import time
 from collections.abc import Collection
 
 import msgspec
@@ -20,6 +21,8 @@ from sandfarm_core.redis.database import Database
 log = structlog.get_logger()
 
 DEFAULT_PROJECT = "default"
+# For so long, a process goes on believing that a key has no rate limit. A change of that quota waits it out.
+UNLIMITED_FOR_S = 0.5
 _decoder = msgspec.json.Decoder(ApiKey)
 
 
@@ -38,6 +41,8 @@ class ApiKeys:
         self._actions = database.actions(__package__, "key_actions.lua")
         self._admit = database.script(__package__, "admission.lua")
         self._digests: dict[str, str] = {}  # by key id; empty for one that is gone
+        self._unlimited: set[str] = set()  # digests
+        self._unlimited_since = 0.0
 
     def find(self, secret: str) -> ApiKey | None:
         text = self._redis.hget("sf:api-keys", _digest(secret))
@@ -45,11 +50,18 @@ class ApiKeys:
 
     def admit(self, secret: str) -> ApiKey | None:
         """Like `find`, but it counts as a request, and raises `rate_limited` for one too many."""
-        reply = self._admit(_digest(secret))
+        if time.monotonic() > self._unlimited_since + UNLIMITED_FOR_S:
+            self._unlimited, self._unlimited_since = set(), time.monotonic()
+        unlimited, digest = self._unlimited, _digest(secret)  # An answer that comes late goes to the set of its time.
+        if digest in unlimited:
+            return self.find(secret)
+        reply = self._admit(digest)
         if reply is None:
             return None
-        text, is_too_many = reply
-        if is_too_many:
+        text, excess = reply
+        if excess < 0:
+            unlimited.add(digest)
+        elif excess:
             message = "the project's quota `requests_per_second` is used up; try again shortly"
             raise RequestError("rate_limited", message, quota="requests_per_second")
         return _decoder.decode(text)

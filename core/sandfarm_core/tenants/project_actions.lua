@@ -1,7 +1,9 @@
 -- The actions of `projects.py`: changes to projects and their quotas.
 
 local base = require('redis.base')
+local counters = require('redis.counters')
 local limits = require('redis.limits')
+local outboxes = require('redis.outboxes')
 local registry = require('tenants.registry')
 
 local key, refuse = base.key, base.refuse
@@ -103,7 +105,9 @@ function actions.delete_project(request)
   redis.call('HDEL', key('projects'), name)
   redis.call('SADD', key('retired-projects'), name)
   redis.call('DEL', quotas_key(name), key('project', name, 'events'), key('project', name, 'secret-hosts'))
+  counters.settle({name})
   redis.call('DEL', key('stats', 'project', name, 'counts'), key('project', name, 'build', 'all'))
+  redis.call('DEL', outboxes.absence_key(name), key('project', name, 'secret-revision'))
 end
 
 return actions

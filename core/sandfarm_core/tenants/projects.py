@@ -7,6 +7,7 @@ project:P:quotas   hash  likewise, where the project differs from the defaults
 project:P:usage    hash  quota to the amount in use
 """
 
+import time
 from collections.abc import Mapping
 from typing import Literal
 
@@ -14,6 +15,7 @@ from msgspec import Struct
 
 from sandfarm_core.records import Version
 from sandfarm_core.redis.database import Database
+from sandfarm_core.tenants.keys import UNLIMITED_FOR_S
 
 COUNTED = (
     "sandboxes",
@@ -57,7 +59,9 @@ class Projects:
         return self.update(name, {})
 
     def update(self, name: str, quotas: Changes) -> Project:
-        return self._run("update_project", name, quotas)
+        project = self._run("update_project", name, quotas)
+        _await_effect(quotas)
+        return project
 
     def headroom(self, name: str) -> Limits:
         """How much more of each counted quota a project may take."""
@@ -74,7 +78,14 @@ class Projects:
         return self.update_defaults({})
 
     def update_defaults(self, quotas: Changes) -> Limits:
-        return self._actions.must("update_defaults", Limits, changes=quotas, quotas=QUOTAS)
+        limits = self._actions.must("update_defaults", Limits, changes=quotas, quotas=QUOTAS)
+        _await_effect(quotas)
+        return limits
 
     def _run(self, action: str, name: str, changes: Changes) -> Project:
         return self._actions.must(action, Project, name=name, changes=changes, quotas=QUOTAS, counted=COUNTED)
+
+
+def _await_effect(changes: Changes) -> None:
+    if changes.get("requests_per_second") is not None:
+        time.sleep(UNLIMITED_FOR_S)

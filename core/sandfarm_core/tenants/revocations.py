@@ -29,7 +29,7 @@ class Revocations:
         self._redis = database.redis
 
     def write_to(self, objects: ObjectStore) -> None:
-        revoked, journaled = self._redis.pipeline().scard(_REVOKED).scard(_JOURNALED).execute()
+        revoked, journaled = self._redis.pipeline(transaction=False).scard(_REVOKED).scard(_JOURNALED).execute()
         for digest in self._redis.sdiff(_REVOKED, _JOURNALED) if revoked != journaled else ():
             objects.create(f"{_KEYS}/{digest.decode()}", b"")
             self._redis.sadd(_JOURNALED, digest)

@@ -1,7 +1,8 @@
 -- The actions of `drains.py`, which move sandboxes off draining hosts.
 --
---   sf:draining   set  the hosts that are draining
---   sf:moving     set  sandboxes that a drain or the loss of a host has suspended, and that are to be woken elsewhere
+--   sf:draining       set  the hosts that are draining
+--   sf:moving         set  sandboxes that a drain or a host's loss has suspended, and that are to be woken elsewhere
+--   sf:host:H:moves   set  sandboxes that its drain may still be suspending
 
 local operations = require('operations.lifecycle')
 local transitions = require('placement.transitions')
@@ -13,18 +14,26 @@ local actions = {}
 
 local MOVES_AT_ONCE = 4  -- for each host
 local MOVE_RETRY_MS = 30000
+local SANDBOXES_EXAMINED = 50  -- of a host, in one step
 
 local function next_to_move(host_id)
-  local busy, chosen = 0, nil
-  for _, id in ipairs(redis.call('SMEMBERS', key('host', host_id, 'sandboxes'))) do
+  local moves, busy = key('host', host_id, 'moves'), 0
+  for _, id in ipairs(redis.call('SMEMBERS', moves)) do
     local sandbox = records.load('sandbox', id)
-    if sandbox.pending == 'sandbox.suspend' then
+    if sandbox and sandbox.pending == 'sandbox.suspend' then
       busy = busy + 1
-    elseif not sandbox.pending and not (sandbox.move_tried_on == host_id and now < sandbox.move_again_at) then
-      chosen = chosen or sandbox
+    else
+      redis.call('SREM', moves, id)
     end
   end
-  return busy < MOVES_AT_ONCE and chosen
+  local here = key('host', host_id, 'sandboxes')
+  for _, id in ipairs(busy < MOVES_AT_ONCE and redis.call('SRANDMEMBER', here, SANDBOXES_EXAMINED) or {}) do
+    local sandbox = records.load('sandbox', id)
+    if not sandbox.pending and not (sandbox.move_tried_on == host_id and now < sandbox.move_again_at) then
+      redis.call('SADD', moves, id)
+      return sandbox
+    end
+  end
 end
 
 function actions.suspend_next(request)

@@ -1,10 +1,22 @@
-"""The lease that picks one scheduler among many.
+"""The lease that picks one scheduler among many, and what that one has to do.
 
 sf:scheduler-lease   string  the scheduler in charge, for seconds
 """
 
+from msgspec import Struct
+
 from sandfarm_core.records import new_id
 from sandfarm_core.redis.database import Database
+
+
+class Agenda(Struct, frozen=True):
+    """Only the leader's has more than the time."""
+
+    now: int
+    is_leader: bool
+    first: dict[str, float]  # the earliest time in each sorted set of times that is not empty, by its key
+    has_drains: bool = False
+    has_queues: bool = False
 
 
 class Leadership:
@@ -13,8 +25,9 @@ class Leadership:
         self._id = new_id("scheduler")
         self._lease_ms = lease_s * 1000
 
-    def take_or_keep(self) -> bool:
-        return bool(self._actions.run("lead", bool, id=self._id, lease_ms=self._lease_ms))
+    def survey(self) -> Agenda:
+        """Take the lease or keep it, if possible."""
+        return self._actions.must("survey", Agenda, id=self._id, lease_ms=self._lease_ms)
 
     def resign(self) -> None:
         self._actions.run("resign", bool, id=self._id)

@@ -1,6 +1,7 @@
 -- The actions of `retention.py`: forgetting records, and discarding their objects.
 
 local base = require('redis.base')
+local batch = require('redis.batch')
 local records = require('redis.records')
 local folders = require('storage.folders')
 local task_lifecycle = require('tasks.lifecycle')
@@ -12,39 +13,69 @@ local actions = {}
 base.write_even_if_full()
 
 local EVALUATIONS_EXAMINED = 200
+local RECORDS_AT_ONCE = 100
 
-function actions.forget_next(request)
-  local member = due.first('ended', now - request.retention_ms)
-  if not member then
-    return nil
-  end
-  local kind, id = string.match(member, '(%a+):(.+)')
-  local record = records.load(kind, id)
-  if kind == 'evaluation' and record.ended_at + request.evaluation_retention_ms > now then
-    local counts_as_ended_at = record.ended_at + request.evaluation_retention_ms - request.retention_ms
-    return redis.call('ZADD', key('ended'), counts_as_ended_at, member) == 0
-  end
-  redis.call('ZREM', key('project', record.project, kind, 'all'), id)
-  redis.call('ZREM', key('project', record.project, kind, 'changed'), id)
-  redis.call('DEL', key(kind, id), key('operation-log', id), key('build-log', id))
-  redis.call('ZREM', key('ended'), member)
-  if kind ~= 'sandbox' then  -- whose last event can be later than its end
-    redis.call('XTRIM', key('project', record.project, 'events'), 'MINID', record.seq)
-  end
+local function forget_objects(kind, record)
   if kind == 'evaluation' then
     for number = 0, record.shards - 1 do
-      redis.call('DEL', key('task', id .. 's' .. number))
+      batch.set(key('task', record.id .. 's' .. number), false)
     end
-    folders.discard('evaluations/' .. id)
+    folders.discard('evaluations/' .. record.id)
   elseif kind == 'task' then
     local inputs = task_lifecycle.folder_of(record.input)
-    folders.discard('jobs/' .. id)
+    batch.set(key('build-log', record.id), false)
+    folders.discard('jobs/' .. record.id)
     if redis.call('DECR', key('input-users', inputs)) == 0 then
       redis.call('DEL', key('input-users', inputs))
       folders.discard(inputs)
     end
   end
-  return true
+end
+
+-- `trims` has, by project, the first event that is to stay.
+local function forget(member, request, trims)
+  local kind, id = string.match(member, '(%a+):(.+)')
+  local record = records.load(kind, id)
+  if kind == 'evaluation' and record.ended_at + request.evaluation_retention_ms > now then
+    local counts_as_ended_at = record.ended_at + request.evaluation_retention_ms - request.retention_ms
+    return batch.rank(key('ended'), member, counts_as_ended_at)
+  end
+  forget_objects(kind, record)
+  batch.rank(key('project', record.project, kind, 'all'), id, false)
+  batch.rank(key('ended'), member, false)
+  batch.set(key(kind, id), false)
+  if kind == 'operation' then
+    batch.rank(key('project', record.project, kind, 'changed'), id, false)
+  end
+  if kind == 'sandbox' then  -- whose last event can be later than its end
+    batch.set(key('metrics', id, 'latest'), false)
+  else
+    trims[record.project] = math.max(trims[record.project] or 0, record.seq)
+  end
+end
+
+-- Returns whether there may be more. A record on which this fails is put off, and does not hold up the others.
+function actions.forget_some(request)
+  local limit, trims, failure = now - request.retention_ms, {}, nil
+  local members = redis.call('ZRANGEBYSCORE', key('ended'), '-inf', limit, 'LIMIT', 0, RECORDS_AT_ONCE)
+  for _, member in ipairs(members) do
+    batch.expect(key(member))
+  end
+  for _, member in ipairs(members) do
+    local is_done, cause = pcall(forget, member, request, trims)
+    if not is_done then
+      failure = cause
+      batch.rank(key('ended'), member, limit + due.POSTPONEMENT_MS)
+    end
+  end
+  for project, seq in pairs(trims) do
+    batch.send('XTRIM', key('project', project, 'events'), 'MINID', seq)
+  end
+  if failure then
+    batch.flush()
+    error(failure, 0)
+  end
+  return #members == RECORDS_AT_ONCE
 end
 
 -- An evaluation can wait for longer than the retention time. Of very many, one is assumed to need the set.

@@ -15,7 +15,7 @@ local function find(project, id_or_name)
 end
 
 local function save(volume)
-  redis.call('SET', key('volume', volume.id), cjson.encode(volume))
+  records.put('volume', volume)
 end
 
 -- Volumes have no events, so they are ordered by a count of their own.

@@ -1,6 +1,7 @@
 -- The actions of `store.py`.
 
 local base = require('redis.base')
+local batch = require('redis.batch')
 local constants = require('redis.constants')
 local limits = require('redis.limits')
 local saved_users = require('storage.saved_users')
@@ -37,7 +38,7 @@ function actions.delete(request)
     return refuse('volume_in_use', message, {writer = volume.writer, users = volume.users})
   end
   saved_users.release(volume, 'saved')
-  redis.call('DEL', key('volume', volume.id))
+  batch.set(key('volume', volume.id), false)
   redis.call('ZREM', key('project', volume.project, 'volume', 'all'), volume.id)
   redis.call('HDEL', key('project', volume.project, 'volume-names'), volume.name)
 end

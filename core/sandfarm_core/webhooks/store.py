@@ -1,6 +1,7 @@
 """Webhooks in Redis. `redis/outboxes.lua` fills their outboxes. All keys begin with `sf:`.
 
 project:P:webhooks          hash  id to record
+project:P:no-webhooks       string  exists for some seconds after that was found empty
 project:P:webhook-secrets   hash  id to a `StoredSecret`
 webhook:ID:outbox           zset  `SEQ TIME TYPE KIND RECORD`, by the time of its next attempt
 webhook:ID:status           hash  the fields of `Status`, the `bytes` in its outbox, `paused_until` and `held_until`
@@ -115,6 +116,8 @@ class Webhooks:
 
     def claim(self, limit: int, lease_s: int) -> list[list[str]]:
         """The project and the id of some that have events due. Nobody else gets them until `release`."""
+        if not self._redis.exists("sf:webhooks-due"):
+            return []
         return [
             name.split() for name in self._actions.run("claim", list[str], limit=limit, lease_ms=lease_s * 1000) or []
         ]

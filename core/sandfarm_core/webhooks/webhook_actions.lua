@@ -1,6 +1,7 @@
 -- The actions of `store.py`, which lists the keys.
 
 local base = require('redis.base')
+local outboxes = require('redis.outboxes')
 
 local key, now, refuse = base.key, base.now, base.refuse
 local actions = {}
@@ -15,6 +16,7 @@ function actions.add(request)
   end
   redis.call('HSET', webhooks, request.id, request.record)
   redis.call('HSET', key('project', request.project, 'webhook-secrets'), request.id, request.secret)
+  redis.call('DEL', outboxes.absence_key(request.project))
 end
 
 function actions.remove(request)

@@ -18,7 +18,8 @@ from redis import RedisError
 from sandfarm_core.errors import HostError, SandfarmError
 from sandfarm_core.network.audit import Entry
 from sandfarm_core.network.policy import decode_policy
-from sandfarm_core.network.store import NetworkLog, Nudge, Nudges, Secrets
+from sandfarm_core.network.store import NetworkLog, Nudge, Nudges, Revision, Secrets, revisions
+from sandfarm_core.records import Sandbox
 from sandfarm_core.sealing import Sealer
 from sandfarm_core.settings import Settings
 from sandfarm_core.states import SandboxState
@@ -35,6 +36,7 @@ log = structlog.get_logger()
 
 _NUDGE_REMEMBERED_S = 3600
 _TRUST_WITHIN_S = 10
+_READ_ALL_EVERY_S = 60  # A failover can take a revision back.
 _FAILURES = (SandfarmError, OSError)
 
 
@@ -56,6 +58,7 @@ class _Link:
     is_awake: bool = False  # so its agent answers
     is_closed: bool = False
     problem: str = ""
+    revision: Revision | None = None  # as of which it was last compared with Redis
 
 
 class Egress:
@@ -67,6 +70,7 @@ class Egress:
         self._nudges = Nudges(store.database)
         self._links: dict[str, _Link] = {}
         self._nudged_at: dict[str, float] = {}  # by sandbox
+        self._read_all_at = 0.0
         self._keeper = ProxyKeeper(settings, host, store)
         self._stopping = threading.Event()
         self._answering = ThreadPoolExecutor(16, "egress")
@@ -104,17 +108,15 @@ class Egress:
 
     def look_after(self) -> None:
         """Called every second. It makes up for lost nudges, and for a restart of the worker or the proxy."""
-        proxy, links, guests_behind = self._keeper.refresh(), list(self._links.values()), 0
-        for link, record in zip(
-            links, self._store.sandboxes.get_many([link.tenant.sandbox_id for link in links]), strict=True
-        ):
+        proxy, guests_behind = self._keeper.refresh(), 0
+        for link, record, revision in self._in_doubt():
             policy = decode_policy(record.network if record else link.tenant.network)
             is_enforced = link.enforced and link.enforced.policy == policy and link.proxy and link.proxy.is_alive()
-            if not link.machine.folder.exists():  # It was removed while it was being opened.
-                self.close(link.machine)
-            elif (policy.connected or link.may_be_diverted) and (policy.secrets or not is_enforced):
+            has_secrets = not policy.secrets or (link.revision and link.revision.secrets == revision.secrets)
+            if (policy.connected or link.may_be_diverted) and not (is_enforced and has_secrets):
                 with suppress(*_FAILURES):
                     self._update(link)
+            link.revision = revision
             if self._is_behind(link) and not (record and record.state is SandboxState.PAUSED):
                 guests_behind += self._lacks_trust(link)
                 # A job or a build keeps the roots that it began with, as a build sets them aside at times.
@@ -128,6 +130,22 @@ class Egress:
         if proxy and proxy.is_alive():
             for link in filter(None, map(self._links.get, proxy.ask(Poll()).have_entries)):
                 self._collect(link)
+
+    def _in_doubt(self) -> Iterator[tuple[_Link, Sandbox | None, Revision]]:
+        """The links that may not be as Redis says, with their records."""
+        reads_all = time.monotonic() >= self._read_all_at
+        if reads_all:
+            self._read_all_at = time.monotonic() + _READ_ALL_EVERY_S
+        for link in list(self._links.values()):
+            if not link.machine.folder.exists():  # It was removed while it was being opened.
+                self.close(link.machine)
+            elif reads_all or link.problem or (link.proxy and not link.proxy.is_alive()):
+                link.revision = None
+        links = list(self._links.values())
+        now = revisions(self._store.database, self._host_id, {link.tenant.project for link in links})
+        links = [link for link in links if link.revision != now[link.tenant.project] or self._is_behind(link)]
+        records = self._store.sandboxes.get_many([link.tenant.sandbox_id for link in links])
+        return ((link, record, now[link.tenant.project]) for link, record in zip(links, records, strict=True))
 
     def stop(self) -> None:
         """The worker is ending. Its machines live on, with no way out until the next worker starts."""

@@ -149,5 +149,5 @@ class ProxyKeeper:
 
     def _describe_surroundings(self, proxy: ProxyProcess) -> None:
         if time.monotonic() >= proxy.described_at + _SURROUNDINGS_FRESH_S:
-            gateways = [host.gateway for host in self._store.hosts.all()]
+            gateways = self._store.hosts.gateways()
             proxy.describe(surroundings.read_surroundings(self._settings, gateways))

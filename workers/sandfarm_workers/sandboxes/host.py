@@ -1,6 +1,8 @@
 """The sandboxes of this host: starting and removing them, and keeping them in step with Redis."""
 
 import json
+import time
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -23,6 +25,8 @@ from sandfarm_workers.volumes.images import HostVolumes
 
 log = structlog.get_logger()
 
+_READ_ALL_EVERY_S = 60
+
 
 class HostSandboxes:
     def __init__(
@@ -35,6 +39,7 @@ class HostSandboxes:
         self._volumes = volumes
         # What ended while no worker watched most likely ended with a restart of the host.
         self._found_dead = {placement for placement, machine in tenancy.machines().items() if not machine.is_alive()}
+        self._read_all_at = 0.0
 
     def start(self, claim: Claim) -> None:
         """Start a new sandbox, or one that was suspended."""
@@ -86,20 +91,36 @@ class HostSandboxes:
             raise HostError("its disk is nearly full")
         return self._volumes.still_images(machine)
 
-    def delete(self, claim: Claim, cause_of_loss: str = "") -> None:
+    def delete(self, deletion: Claim) -> None:
+        began_at = time.monotonic()
         # A start that is still under way finds its claim gone, and removes its machine itself.
-        self._tenancy.remove(claim.sandbox.id, claim.sandbox.epoch)
-        self._store.sandboxes.mark_ended(claim.sandbox, message=cause_of_loss)
+        self._tenancy.remove(deletion.sandbox.id, deletion.sandbox.epoch)
+        self._store.sandboxes.mark_removed(deletion.sandbox, time.monotonic() - began_at)
 
     def reconcile(self) -> None:
         """End the records of machines that have died, and remove the machines of records that have ended.
 
         The order of the readings matters. A machine is held only after its record was placed here, and a
         sandbox is `running` only after its machine is held.
+
+        The record of a sandbox that has one machine here, and a living one, is seldom read. It can differ only if
+        Redis has lost writes.
         """
-        held = set(self._tenancy.machines())
-        sandboxes = self._store.sandboxes.on_host(self._host_id)
-        placed = {(sandbox.id, sandbox.epoch) for sandbox in sandboxes} | self._store.tasks.placed_on(self._host_id)
+        machines, began_at = self._tenancy.machines(), time.monotonic()
+        held, ids = set(machines), self._store.sandboxes.ids_on_host(self._host_id)
+        reads_all, counts = began_at >= self._read_all_at, Counter(tenant_id for tenant_id, _ in held)
+        placed = {
+            (tenant_id, epoch)
+            for (tenant_id, epoch), machine in machines.items()
+            if not reads_all and tenant_id in ids and counts[tenant_id] == 1 and machine.is_alive()
+        }
+        in_doubt = ids - {sandbox_id for sandbox_id, _ in placed}
+        sandboxes = list(filter(None, self._store.sandboxes.get_many(list(in_doubt))))
+        placed |= {(sandbox.id, sandbox.epoch) for sandbox in sandboxes}
+        if held - placed:
+            placed |= self._store.tasks.placed_on(self._host_id)
+        if reads_all:
+            self._read_all_at = began_at + _READ_ALL_EVERY_S
         for placement in held - placed:
             try:
                 self._tenancy.remove(*placement)

@@ -3,15 +3,15 @@
 import math
 import threading
 import time
+from collections import deque
 from contextlib import suppress
 from typing import Annotated
 
 from msgspec import Meta, Struct
-from redis import RedisError
 
 from sandfarm_core.errors import RequestError
 from sandfarm_core.records import Sandbox
-from sandfarm_core.sandboxes.metrics import Usage, UsageLog
+from sandfarm_core.sandboxes.metrics import Sample, Usage, UsageWriter
 from sandfarm_core.settings import Settings
 from sandfarm_core.states import Isolation, SandboxState
 from sandfarm_core.store import Store
@@ -23,6 +23,8 @@ from sandfarm_workers.sandboxes.tenancy import Placement, Tenancy
 _SAMPLED = ("running", "paused")
 _AGENT_PATIENCE_S = 1
 _FIRST_SPAN_S = 0.2  # CPU use is a difference, so even the first sample needs two readings.
+_CLOCK_TRUSTED_S = 60  # Samples have Redis's time.
+_MOST_UNWRITTEN = 100_000  # while Redis is away
 
 Size = Annotated[int, Meta(ge=0)]
 
@@ -38,33 +40,52 @@ class Sampler:
     def __init__(self, settings: Settings, store: Store, tenancy: Tenancy) -> None:
         self._settings = settings
         self._store = store
-        self._log = UsageLog(store.database)
+        self._writer = UsageWriter(store.database, settings.metrics_interval_s)
         self._tenancy = tenancy
         self._meters: dict[Placement, _Meter] = {}
+        self._taken: deque[tuple[str, float, Usage]] = deque(maxlen=_MOST_UNWRITTEN)
+        self._clock_read_at, self._clock_ms = -math.inf, 0
 
     def sample(self) -> None:
-        """Start the samples that are due. How often this is called decides how soon a new sandbox has its first."""
-        now, placements = time.monotonic(), set(self._tenancy.machines())
-        self._meters = {placement: self._meters.get(placement) or self._new_meter() for placement in placements}
-        due = [placement for placement, meter in self._meters.items() if meter.due_at <= now]
-        sandboxes = self._store.sandboxes.get_many([sandbox_id for sandbox_id, _ in due])
-        for placement, sandbox in zip(due, sandboxes, strict=True):
-            meter, machine = self._meters[placement], self._tenancy.machine(*placement)
+        """Store the samples that are taken, and start those that are due."""
+        now, machines = time.monotonic(), self._tenancy.machines()
+        self._meters = {placement: self._meters.get(placement) or self._new_meter() for placement in machines}
+        due = {placement: meter for placement, meter in self._meters.items() if meter.due_at <= now}
+        unsure = [placement for placement, meter in due.items() if not meter.hears_from_agent]
+        for placement, sandbox in zip(
+            unsure, self._store.sandboxes.get_many([each for each, _ in unsure]), strict=True
+        ):
+            is_sampled = sandbox and sandbox.epoch == placement[1] and sandbox.state in _SAMPLED
+            due[placement].sandbox = sandbox if is_sampled else None
             if sandbox is None:  # a job, a shard or a build
+                due[placement].due_at = math.inf
+        for placement, meter in due.items():
+            if meter.sandbox:
                 meter.due_at = math.inf
-            elif machine and sandbox.epoch == placement[1] and sandbox.state in _SAMPLED:
-                meter.due_at = math.inf
-                threading.Thread(target=self._take, args=(meter, sandbox, machine, now), daemon=True).start()
+                arguments = meter, meter.sandbox, machines[placement], now
+                threading.Thread(target=self._take, args=arguments, daemon=True).start()
+        self._write({tenant_id for tenant_id, _ in machines})
 
     def _new_meter(self) -> "_Meter":
         return _Meter(self._tenancy.agent, _AGENT_PATIENCE_S * self._settings.time_scale)
 
     def _take(self, meter: "_Meter", sandbox: Sandbox, machine: Machine, began_at: float) -> None:
         try:
-            with suppress(OSError, RedisError):  # The machine has just gone, or other chores report Redis.
-                self._log.add(sandbox.id, meter.read(sandbox, machine))
+            with suppress(OSError):  # The machine has just gone.
+                usage = meter.read(sandbox, machine)
+                self._taken.append((sandbox.id, time.monotonic(), usage))
         finally:
             meter.due_at = began_at + self._settings.metrics_interval_s
+
+    def _write(self, present: set[str]) -> None:
+        taken = [self._taken.popleft() for _ in range(len(self._taken))]
+        if taken and time.monotonic() > self._clock_read_at + _CLOCK_TRUSTED_S:
+            self._clock_ms, self._clock_read_at = self._store.database.now(), time.monotonic()
+        new: dict[str, list[Sample]] = {}
+        for sandbox_id, taken_at, usage in taken:
+            sampled_at = self._clock_ms + round(1000 * (taken_at - self._clock_read_at))
+            new.setdefault(sandbox_id, []).append(Sample(sampled_at, usage))
+        self._writer.write(new, present)
 
 
 class _Meter:
@@ -76,11 +97,18 @@ class _Meter:
         self._cpu_reading: tuple[float, float] | None = None
         self._report: _AgentReport | None = None
         self.due_at = 0.0
+        self.sandbox: Sandbox | None = None
+
+    @property
+    def hears_from_agent(self) -> bool:
+        """Then nothing that matters here can have changed in its record."""
+        return self._report is not None
 
     def read(self, sandbox: Sandbox, machine: Machine) -> Usage:
         assert sandbox.isolation
         cpus_in_use = self._cpus_in_use(machine, sandbox.isolation)
-        if sandbox.state is SandboxState.RUNNING:  # A paused agent does not answer, and its last word still holds.
+        # A paused agent does not answer, and its last word still holds.
+        if sandbox.state is SandboxState.RUNNING and not (machine.is_known_paused or machine.is_held):
             self._report = self._ask_agent(machine)
         shape, report = sandbox.shape, self._report
         memory, disk = shape.memory_mib << 20, shape.disk_mib << 20

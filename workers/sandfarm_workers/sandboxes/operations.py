@@ -4,6 +4,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import structlog
 
@@ -26,10 +27,17 @@ class Claimer:
 
     def handler(self, first_phase: str, work: Callable[[Claim], None]) -> Callable[[str], None]:
         """Make a task's handler. If `work` raises, the lease lapses and the operation is dispatched again."""
+        return self._handler(partial(self._store.operations.claim, phase=first_phase), work)
 
+    def delete_handler(self, work: Callable[[Claim], None]) -> Callable[[str], None]:
+        return self._handler(self._store.operations.open_delete, work)
+
+    def _handler(
+        self, take: Callable[[str, str], Claim | None], work: Callable[[Claim], None]
+    ) -> Callable[[str], None]:
         def handle(operation_id: str) -> None:
             with self._leases.hold(operation_id) as is_first:
-                if is_first and (claim := self._store.operations.claim(operation_id, self._host_id, first_phase)):
+                if is_first and (claim := take(operation_id, self._host_id)):
                     try:
                         with (
                             tracing.working_on(claim.operation, self._store.operations.get_many),

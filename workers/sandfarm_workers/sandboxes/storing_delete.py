@@ -9,7 +9,6 @@ from sandfarm_core.errors import HostError, cause_of
 from sandfarm_core.sandboxes.store import Claim
 from sandfarm_core.storage.objects import StoreUnreachable
 from sandfarm_workers.host.machine import Machine
-from sandfarm_workers.sandboxes.host import HostSandboxes
 from sandfarm_workers.sandboxes.operations import Claimer
 from sandfarm_workers.sandboxes.tenancy import Tenancy
 from sandfarm_workers.volumes.images import Draft, HostVolumes
@@ -24,7 +23,6 @@ _LONGEST_PAUSE_S = 10
 class StoringDelete:
     _tenancy: Tenancy
     _claimer: Claimer
-    _sandboxes: HostSandboxes
     _volumes: HostVolumes
     _leaving: threading.Event
 
@@ -44,7 +42,8 @@ class StoringDelete:
                     self._copy(draft, machine)
                     if not self._store(claim, draft):
                         return
-        self._sandboxes.delete(claim, cause_of_loss)
+        self._tenancy.remove(claim.sandbox.id, claim.sandbox.epoch)
+        self._volumes.store.sandboxes.mark_ended(claim.sandbox, message=cause_of_loss)
 
     def _flushed_machine(self, claim: Claim) -> Machine | None:
         """None if the claim has passed on, or this worker is stopping."""

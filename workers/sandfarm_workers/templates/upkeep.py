@@ -33,7 +33,7 @@ class TemplateUpkeep:
 
     def __post_init__(self) -> None:
         self._built_in: dict[Blueprint, int] = {}
-        self._pool_limited_at = 0.0
+        self._pool_limited_at = self._sweep_at = 0.0
 
     def announce_built_in(self) -> None:
         """`base` is made ready before it is announced. The others are built when first asked for."""
@@ -50,7 +50,11 @@ class TemplateUpkeep:
         """Called every second, in a thread of its own."""
         self._fit_cache()
         self._renew_standing_pools()
-        stored = self._store.templates.objects
+        if time.monotonic() >= self._sweep_at:
+            self._sweep()
+
+    def _sweep(self) -> None:
+        stored, self._sweep_at = self._store.templates.objects, time.monotonic() + _SWEEP_EVERY_S / 10
         if stored.take_turn_to_sweep(_SWEEP_EVERY_S) and (count := stored.sweep(self._settings.retention_s)):
             log.info("unused releases, steps and contexts are being removed", count=count)
 

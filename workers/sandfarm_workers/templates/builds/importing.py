@@ -93,7 +93,7 @@ class Importer:
         # The operator has named it, which opens it to this pull and to no other. A public one stays behind the proxy.
         if source.is_mirror and has_private_address(source.image.registry):
             settings = replace(settings, private_registries=(*settings.private_registries, source.image.registry))
-        gateways = [host.gateway for host in self._attempt.store.hosts.all()]
+        gateways = self._attempt.store.hosts.gateways()
         with self._artifacts.cache.scratch() as scratch:
             (folder := scratch / "jail").mkdir()
             check, refused = self._log.keep_up, partial(turns.note_refusal, source)
