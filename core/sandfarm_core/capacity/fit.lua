@@ -4,8 +4,6 @@ local hosts = require('capacity.hosts')
 local batch = require('redis.batch')
 local constants = require('redis.constants')
 
-batch.expect('sf:has-microvms')
-
 -- Work that states no demand gets the strongest isolation that the fleet has ever offered.
 local function needs_microvm(record)
   if record.template and record.template.needs_microvm then

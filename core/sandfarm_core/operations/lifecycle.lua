@@ -57,7 +57,8 @@ end
 -- An operation, if the caller's claim on it still stands, and its sandbox.
 local function load_claimed(request)
   records.expect_project(request.project)
-  batch.expect(key('sandbox', request.sandbox_id), key('sandbox-env', request.sandbox_id))
+  batch.expect(key('sandbox', request.sandbox_id))
+  batch.expect(key('sandbox-env', request.sandbox_id))
   local operation = records.load('operation', request.id)
   if operation and operation.state == 'running' and operation.attempt == request.attempt
       and operation.attempt ~= operation.void_attempt then

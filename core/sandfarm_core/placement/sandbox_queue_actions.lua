@@ -6,6 +6,7 @@ local idempotency = require('placement.idempotency')
 local starts = require('placement.starts')
 local turns = require('placement.turns')
 local base = require('redis.base')
+local batch = require('redis.batch')
 local records = require('redis.records')
 local room = require('sandboxes.room')
 local saved_states = require('sandboxes.saved_states')
@@ -26,6 +27,7 @@ end
 
 function actions.submit(request)
   local sandbox = request.sandbox
+  batch.expect(key('has-microvms'))
   local answer = idempotency.recall_change(sandbox.project, request)
   if not answer and sandbox.origin then
     request.disk_only = request.disk_only or sandbox.mounts ~= nil  -- The snapshot's memory knows nothing of them.

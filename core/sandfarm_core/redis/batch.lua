@@ -4,32 +4,26 @@
 
 local MOST_ARGUMENTS = 2000  -- of one command, since Lua's stack is small
 
-local texts, expected, hashes = {}, {}, {}
+local texts, expected, hashes, arguments = {}, {}, {}, {}
 local new_texts, new_fields, new_scores, commands, last_steps = {}, {}, {}, {}, {}
 
--- Has strings read along with the next one that is needed.
-local function expect(...)
-  for _, name in ipairs({...}) do
-    if texts[name] == nil then
-      expected[name] = true
-    end
+-- Has a string read along with the next one that is needed.
+local function expect(name)
+  if texts[name] == nil and #expected < MOST_ARGUMENTS then
+    expected[#expected + 1] = name
   end
 end
 
 -- False if there is none.
 local function get(name)
   if texts[name] == nil then
-    expected[name] = nil
-    local names = {name}
-    for other in pairs(expected) do
-      if texts[other] == nil and #names < MOST_ARGUMENTS then
-        names[#names + 1] = other
+    expected[#expected + 1] = name
+    for index, text in ipairs(redis.call('MGET', unpack(expected))) do
+      if texts[expected[index]] == nil then
+        texts[expected[index]] = text
       end
     end
     expected = {}
-    for index, text in ipairs(redis.call('MGET', unpack(names))) do
-      texts[names[index]] = text
-    end
   end
   return texts[name]
 end
@@ -75,42 +69,38 @@ local function before_flush(step)
   last_steps[#last_steps + 1] = step
 end
 
-local function call_in_parts(command, name, arguments)
-  for first = 1, #arguments, MOST_ARGUMENTS do
-    local last = math.min(#arguments, first + MOST_ARGUMENTS - 1)
-    if name then
-      redis.call(command, name, unpack(arguments, first, last))
-    else
-      redis.call(command, unpack(arguments, first, last))
-    end
-  end
-end
-
-local function write(name, changes, removal, addition)
-  local removed, added = {}, {}
+-- Sends those of `changes` that remove something, or the others.
+local function write(changes, is_removal, command, name)
+  local first, count = name and 2 or 1, 0
+  arguments[1] = name
   for subject, value in pairs(changes) do
-    if not value then
-      removed[#removed + 1] = subject
-    elseif addition == 'ZADD' then
-      added[#added + 1], added[#added + 2] = value, subject
-    else
-      added[#added + 1], added[#added + 2] = subject, value
+    if not value and is_removal then
+      arguments[first + count], count = subject, count + 1
+    elseif value and not is_removal then
+      arguments[first + count] = command == 'ZADD' and value or subject
+      arguments[first + count + 1] = command == 'ZADD' and subject or value
+      count = count + 2
+    end
+    if count > 0 and (count == MOST_ARGUMENTS or next(changes, subject) == nil) then
+      redis.call(command, unpack(arguments, 1, first + count - 1))
+      count = 0
     end
   end
-  call_in_parts(removal, name, removed)
-  call_in_parts(addition, name, added)
 end
 
 local function flush()
   for _, step in ipairs(last_steps) do
     step()
   end
-  write(nil, new_texts, 'DEL', 'MSET')
+  write(new_texts, true, 'DEL')
+  write(new_texts, false, 'MSET')
   for name, changes in pairs(new_fields) do
-    write(name, changes, 'HDEL', 'HSET')
+    write(changes, true, 'HDEL', name)
+    write(changes, false, 'HSET', name)
   end
   for name, changes in pairs(new_scores) do
-    write(name, changes, 'ZREM', 'ZADD')
+    write(changes, true, 'ZREM', name)
+    write(changes, false, 'ZADD', name)
   end
   for _, command in ipairs(commands) do
     redis.call(unpack(command))

@@ -1,7 +1,8 @@
 """Joins Lua modules into one script, since Redis has no `require`.
 
 A module imports with `local timers = require('sandboxes.timers')`, which names a file of this package, and exports
-with a final `return {name = name}`. Redis runs the whole of a script on each call, so one holds only what it needs.
+with a final `return {name = name}`. Redis runs the whole of a script on each call, so one holds only what it needs,
+and a module is run only when one of its members is first used.
 """
 
 import json
@@ -19,6 +20,7 @@ _IMPORT = re.compile(r"^local (\w+) = require\('([\w.]+)'\)$", re.MULTILINE)
 _EXPORTS = re.compile(r"^return \{(.*)\}\s*\Z", re.MULTILINE | re.DOTALL)
 _COMMENT_OR_STRING = re.compile(r"""--.*|'(?:\\.|[^'\\\n])*'|"(?:\\.|[^"\\\n])*\"""")
 _MEMBER = re.compile(r"(function )?(?<!\w)(?<!\w\.)(\w+)\.(\w+)( =(?!=))?")
+_OWNER = re.compile(rf"{_COMMENT_OR_STRING.pattern}|(?<!\w)(?<!\w\.)(\w+)(?=\.\w)")
 _PLACE_IN_SCRIPT = re.compile(r"@?user_script: ?(\d+)")
 
 
@@ -87,11 +89,11 @@ def link(main: Path, constants: Mapping[str, str | int], runner: str | None = No
     add("main", read(main), ())
     if runner:
         add(runner, find(runner, linked["main"]), ())
-    text, files = "", []
+    text, files = "local loaded = {} ", []
     for name, module in linked.items():
         files.append((text.count("\n"), module.file))
         text += _definition(name, module)
-    result = f"{_variable(runner)}.run({_variable('main')})" if runner else _variable("main")
+    result = f"{_variable(runner)}().run({_variable('main')}())" if runner else f"{_variable('main')}()"
     return Script(f"{text}return {result}", files)
 
 
@@ -126,12 +128,16 @@ def _check_members(module: Module, linked: Mapping[str, Module]) -> None:
 
 
 def _definition(name: str, module: Module) -> str:
-    """Keeps the module's lines as they are. A block costs Redis less than a function, but cannot return."""
-    body = _IMPORT.sub(lambda match: f"local {match[1]} = {_variable(match[2])}", module.text)
+    """A function that runs the module once, and returns its exports. It keeps the module's lines as they are."""
+
+    def use(match: re.Match[str]) -> str:
+        return f"{_variable(module.imports[match[1]])}()" if match[1] in module.imports else match[0]
+
+    body, variable = _OWNER.sub(use, _IMPORT.sub("", module.text)), _variable(name)
     if name == "main":
-        return f"local {_variable(name)} = (function() {body}\nend)()\n"
-    body = _EXPORTS.sub(rf"{_variable(name)} = {{\1}}", body)
-    return f"local {_variable(name)} do {body}\nend\n"
+        return f"local function {variable}() {body}\nend\n"
+    body = _EXPORTS.sub(rf"loaded['{name}'] = {{\1}} return loaded['{name}']", body)
+    return f"local function {variable}() if loaded['{name}'] then return loaded['{name}'] end {body}\nend\n"
 
 
 def _variable(module_name: str) -> str:

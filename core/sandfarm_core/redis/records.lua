@@ -11,9 +11,16 @@ local project_usage = require('redis.usage')
 
 local key, now, refuse = base.key, base.now, base.refuse
 
+local expected_project
+
 -- Has what a save needs of a project read along with the next record.
 local function expect_project(project)
-  batch.expect(event_log.counter_key(project), counters.tally_key(project), outboxes.absence_key(project))
+  if project ~= expected_project then
+    expected_project = project
+    batch.expect(event_log.counter_key(project))
+    batch.expect(counters.tally_key(project))
+    batch.expect(outboxes.absence_key(project))
+  end
 end
 
 local function load(kind, id)
