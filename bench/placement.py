@@ -6,6 +6,7 @@ from collections import deque
 from contextlib import ExitStack
 
 from bench.figures import Figure, Result, Series, Unit
+from bench.redis_work import work_during
 from bench.services import start_redis
 from bench.simulated_hosts import SHAPE, TEMPLATE, SimulatedHosts, offers
 from bench.trials import InvalidTrial, take_turns
@@ -42,20 +43,17 @@ class _Fleet:
 
     def seconds_per_sandbox(self) -> float:
         self._hosts.heartbeat()
-        running, (seconds, commands) = len(self._running), self._spent()
+        running, work = len(self._running), work_during(self._store.database.redis, self._replace_some)
+        if len(self._running) != running or max(self._hosts.fullest.values()) > 1:
+            raise InvalidTrial("room was left unused, or a host was overfilled")
+        self.commands.append(work.commands / _PER_ROUND)
+        return work.cpu_s / _PER_ROUND
+
+    def _replace_some(self) -> None:
         for _ in range(_PER_ROUND):
             change = self._store.sandboxes.stop("bench", self._running.popleft().id, EndReason.DELETED, "done")
             self._hosts.perform(change.operation)
             self._create()
-        if len(self._running) != running or max(self._hosts.fullest.values()) > 1:
-            raise InvalidTrial("room was left unused, or a host was overfilled")
-        seconds_after, commands_after = self._spent()
-        self.commands.append((commands_after - commands) / _PER_ROUND)
-        return (seconds_after - seconds) / _PER_ROUND
-
-    def _spent(self) -> tuple[float, int]:
-        info = self._store.database.redis.info()
-        return info["used_cpu_user"] + info["used_cpu_sys"], info["total_commands_processed"]
 
 
 def run(options: argparse.Namespace) -> Result:

@@ -48,14 +48,16 @@ class SimulatedHosts:
     def perform(self, operation: Operation) -> Sandbox:
         """Start or remove a sandbox."""
         assert operation.host
-        claim = self._store.operations.claim(operation.id, operation.host, "working")
-        assert claim
         if operation.kind is OperationKind.CREATE_SANDBOX:
+            claim = self._store.operations.claim(operation.id, operation.host, "working")
+            assert claim
             self._count(claim.sandbox, 1)
             assert self._store.sandboxes.mark_running(claim)
         else:
+            claim = self._store.operations.open_delete(operation.id, operation.host)
+            assert claim
             self._count(claim.sandbox, -1)
-            assert self._store.sandboxes.mark_ended(claim.sandbox)
+            assert self._store.sandboxes.mark_removed(claim.sandbox, took_s=0)
         return claim.sandbox
 
     def begin(self, placed: Task) -> Task:

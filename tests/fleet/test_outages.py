@@ -7,6 +7,7 @@ import redis
 
 from sandfarm_api.fleet.prometheus import exposition
 from sandfarm_core.redis.database import outlasting_outages
+from sandfarm_core.states import OperationKind
 from sandfarm_core.storage.uploads import Uploads
 from sandfarm_scheduler.silence import Watch
 
@@ -91,19 +92,28 @@ def test_a_watch_begins_anew_after_a_failure_a_stall_or_a_step_of_the_clock(inte
 
 def test_an_action_whose_reply_was_lost_is_repeated_and_takes_effect_once(world, monkeypatch):
     world.heartbeat()
-    claim, read, lost = world.claim(world.submit()), redis.Redis.parse_response, []
+    sandbox, read, lost = world.submit(), redis.Redis.parse_response, []
 
-    def lose_first_reply(*args, **options):
-        reply = read(*args, **options)
-        if not lost:
+    def lose_every_other_reply(client, connection, command, **options):
+        reply = read(client, connection, command, **options)
+        if command == "EVALSHA":
             lost.append(reply)
-            raise redis.TimeoutError
+            if len(lost) % 2:
+                raise redis.TimeoutError
         return reply
 
-    monkeypatch.setattr(redis.Redis, "parse_response", lose_first_reply)
+    monkeypatch.setattr(redis.Redis, "parse_response", lose_every_other_reply)
+    monkeypatch.setattr("sandfarm_core.redis.database._REPEAT_AFTER_S", 0)
     with outlasting_outages(threading.Event()):
-        assert (world.complete(claim), lost) == (True, [b"true"])
-        assert not world.complete(claim)  # Another call is not mistaken for a repeat.
+        create = world.claim(sandbox)
+        assert (create.operation.attempt, world.claim(sandbox)) == (1, None)  # Another call is no repeat.
+        assert world.complete(create)
+        world.begin(sandbox, OperationKind.PAUSE_SANDBOX)
+        pause = world.claim(sandbox)
+        assert [world.complete(pause), world.complete(pause)] == [True, False]
+
+    states = [event.state for event in world.store.events.of_project("p", 0) if event.id == create.operation.id]
+    assert states == ["queued", "running", "succeeded"]
 
 
 def test_an_upload_is_garbage_only_if_no_record_has_come_to_own_it(world):

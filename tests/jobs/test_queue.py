@@ -181,7 +181,11 @@ def test_retention_discards_a_shared_input_with_its_last_job_and_leaves_no_key(w
 
     assert set(world.store.garbage.some()) == folders | {jobs[0].input.key.removesuffix("/input")}
     kept = set(world.redis.keys()) - set(world.redis.keys("sf:stats:*")) - set(world.redis.keys("sf:host[^:]*"))
-    assert kept - {b"sf:project:p:no-webhooks", b"sf:host:host:succeeded-at"} == {b"sf:garbage", b"sf:project:p:seq", b"sf:project:p:events"}
+    assert kept - {b"sf:project:p:no-webhooks", b"sf:host:host:succeeded-at"} == {
+        b"sf:garbage",
+        b"sf:project:p:seq",
+        b"sf:project:p:events",
+    }
 
 
 @pytest.mark.parametrize("seed", range(5))

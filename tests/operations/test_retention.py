@@ -7,6 +7,7 @@ import pytest
 import redis
 
 from sandfarm_core.records import ProblemSet, Shape, Span, TaskOrder, Template
+from sandfarm_core.redis.actions import LuaError
 from sandfarm_core.states import TaskKind
 from sandfarm_scheduler.service import _Scheduler
 from tests.jobs import test_queue as jobs
@@ -102,3 +103,17 @@ def test_an_evaluation_is_kept_for_thirty_days(world):
 
     assert garbage_after(days=29) == []
     assert garbage_after(days=31) == ["evaluations/ev", problems.folder]
+
+
+def test_a_damaged_record_is_reported_and_keeps_no_other_from_being_forgotten(world):
+    world.heartbeat()
+    damaged, whole = running(world), running(world)
+    for sandbox in (damaged, whole):
+        world.delete(sandbox)
+    world.redis.set(f"sf:sandbox:{damaged.id}", "{")
+
+    with pytest.raises(LuaError, match=r"records\.lua"):
+        world.upkeep.forget_ended(retention_s=0)
+
+    assert world.redis.zrange("sf:ended", 0, -1) == [f"sandbox:{damaged.id}".encode()]
+    assert not world.upkeep.forget_ended(retention_s=0)  # It has been put off.

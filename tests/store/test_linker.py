@@ -45,6 +45,18 @@ def test_a_script_holds_what_it_requires_once_and_nothing_else(linked, redis_ser
     assert script.text.count("function halve") == 1
 
 
+def test_a_module_runs_only_if_it_is_used_and_then_once(linked, redis_server):
+    script = linked(
+        "local dear = require('feature.dear')\nlocal fatal = require('feature.fatal')\n"
+        "return {dear.runs or fatal.x, dear.runs, 'dear.runs'}",
+        dear="return {runs = redis.call('INCR', 'runs')}",
+        fatal="error('never')\nreturn {x = 1}",
+    )
+    redis_server.client.delete("runs")
+
+    assert RegisteredScript(redis_server.client, script)() == [1, 1, b"dear.runs"]
+
+
 @pytest.mark.parametrize(
     ("main", "message"),
     [
