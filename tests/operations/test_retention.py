@@ -117,3 +117,4 @@ def test_a_damaged_record_is_reported_and_keeps_no_other_from_being_forgotten(wo
 
     assert world.redis.zrange("sf:ended", 0, -1) == [f"sandbox:{damaged.id}".encode()]
     assert not world.upkeep.forget_ended(retention_s=0)  # It has been put off.
+    world.redis.delete(f"sf:sandbox:{damaged.id}")

@@ -2,6 +2,7 @@
 
 import pytest
 
+from bench.redis_work import work_during
 from sandfarm_core.errors import RequestError
 from sandfarm_core.records import Shape, Span, TaskOrder, Template, blueprint_name, new_id
 from sandfarm_core.states import TaskKind
@@ -140,3 +141,16 @@ def test_builds_stay_with_the_first_releases_workers_while_there_are_any(world):
 
     world.heartbeat("old", store_version=2)
     assert build() == "new"
+
+
+def test_the_gateways_are_read_again_only_when_a_host_has_come_or_gone(world):
+    hosts = world.store.hosts
+    world.heartbeat("one")
+    assert (len(hosts.gateways()), hosts.total_cpus()) == (1, 4)
+    world.heartbeat("one"), world.submit()
+    assert work_during(world.redis, hosts.gateways).commands == 1
+
+    world.heartbeat("two", cpus=8)
+    assert (len(hosts.gateways()), hosts.total_cpus()) == (2, 12)
+    hosts.remove("one", "it was shut down")
+    assert hosts.total_cpus() == 8

@@ -9,7 +9,7 @@
 --   sf:host-stock          hash  host to the keys of those two kinds that may list it
 --   sf:host:H:cold-starts  zset  sandboxes that count against its limit, by the time of their placement
 --   sf:host:H:succeeded-at string  the time at which it last started a sandbox or finished a task
---   sf:hosts-revision      string  rises when a host comes, goes or changes its gateway
+--   sf:hosts-revision      string  rises when a host comes, goes or changes its gateway or its CPUs
 --   sf:cordoned            zset  hosts by the end of their cordon
 --   sf:has-microvms        string  exists once a host has offered microVMs, also while none does
 

@@ -46,7 +46,7 @@ function actions.heartbeat(request)
   if offer.isolation == 'microvm' and host.isolation ~= 'microvm' then
     batch.set(key('has-microvms'), '1')
   end
-  if offer.gateway ~= host.gateway then
+  if offer.gateway ~= host.gateway or offer.cpus ~= host.cpus then
     redis.call('INCR', key('hosts-revision'))
   end
   for name, value in pairs(offer) do

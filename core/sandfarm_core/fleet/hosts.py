@@ -8,7 +8,7 @@ from sandfarm_core.records import Host, HostOffer
 from sandfarm_core.redis.database import HOST_FRESH_S, Database
 from sandfarm_core.states import Isolation
 
-_GATEWAYS_TRUSTED_S = 600  # A failover can take the revision back.
+_ROSTER_TRUSTED_S = 600  # A failover can take the revision back.
 _decoder = msgspec.json.Decoder(Host)
 
 
@@ -17,7 +17,7 @@ class Hosts:
         self._redis = database.redis
         self._actions = database.actions(__package__, "host_actions.lua")
         self._removal = database.actions(__package__, "removal_actions.lua")
-        self._gateways: tuple[object, list[str]] = (None, [])
+        self._known: tuple[object, list[Host]] = (None, [])
 
     def get(self, host_id: str) -> Host | None:
         text = self._redis.hget("sf:hosts", host_id)
@@ -27,11 +27,16 @@ class Hosts:
         return sorted(map(_decoder.decode, self._redis.hvals("sf:hosts")), key=lambda host: host.id)
 
     def gateways(self) -> list[str]:
-        """Every host asks for these again and again, so they are read only when they may have changed."""
-        revision = self._redis.get("sf:hosts-revision"), time.monotonic() // _GATEWAYS_TRUSTED_S
-        known = self._gateways
-        if known[0] != revision:
-            self._gateways = known = revision, [host.gateway for host in self.all()]
+        return [host.gateway for host in self._roster()]
+
+    def total_cpus(self) -> int:
+        return sum(host.cpus for host in self._roster())
+
+    def _roster(self) -> list[Host]:
+        """For what every host or every request asks. The hosts are read only when that may have changed."""
+        revision = self._redis.get("sf:hosts-revision"), time.monotonic() // _ROSTER_TRUSTED_S
+        if (known := self._known)[0] != revision:
+            self._known = known = revision, self.all()
         return known[1]
 
     def silent_for(self, seconds: float) -> list[str]:

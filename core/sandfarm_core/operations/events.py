@@ -42,7 +42,7 @@ class Events:
         """Each version that it has had since then."""
         if (text := self._redis.get(f"sf:operation:{operation_id}")) is None:
             return []
-        stored, latest = (msgspec.json.decode(text, type=kind) for kind in (StoredOperation, Operation))
+        stored, latest = msgspec.json.decode(text, type=StoredOperation), msgspec.json.decode(text, type=Operation)
         logged = self._redis.lrange(f"sf:operation-log:{operation_id}", 0, -1)
         versions = [
             *(_as_it_was(latest, note) for note in stored.versions.split(";")[1:]),

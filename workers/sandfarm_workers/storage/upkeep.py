@@ -34,12 +34,16 @@ class StoreUpkeep:
     def collect_garbage(self) -> None:
         # A failover must not bring back a record whose objects are gone.
         while (folders := self._store.garbage.some()) and self._store.database.is_replicated():
-            for folder in folders:
+            had_turn = False
+            for folder in filter(self._store.garbage.take_turn_at, folders):
                 if self._stopping.is_set():
                     return
                 self._store.garbage.add(folder)  # A role that is not yet upgraded has not released its packs.
                 self._chunks.objects.delete_folder(folder)
                 self._store.garbage.remove(folder)
+                had_turn = True
+            if not had_turn:
+                return
 
     def convert_version_1(self) -> None:
         """It is not sealed, so it should not wait until it is asked for. But older workers still read and write it."""

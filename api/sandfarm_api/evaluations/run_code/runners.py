@@ -129,7 +129,7 @@ class Runners:
 
     def _limit(self) -> int:
         settings = self._farm.settings
-        return settings.run_code_runners or max(2, sum(host.cpus for host in self._farm.store.hosts.all()))
+        return settings.run_code_runners or max(2, self._farm.store.hosts.total_cpus())
 
 
 def _busy() -> RequestError:
