@@ -428,7 +428,7 @@ class Host(HostOffer, frozen=True, kw_only=True):
     batch_memory_mib: int = 0
     cold_starts: int = 0
     is_draining: bool = False
-    is_closing: bool = False  # Its drain leaves the sandboxes suspended.
+    is_closing: bool = False  # It drains only until its worker starts again.
     cordoned_until: int | None = None
     cordon_cause: str | None = None  # the last of the failures that led to it
 

@@ -1,21 +1,13 @@
 #!/usr/bin/env python3
-"""Exits with 0 if the role that runs in this container does its work. Usage: healthcheck.py api|scheduler|worker"""
+"""Exits with 0 if the role that runs in this container does its work. Usage: healthcheck.py scheduler|worker"""
 
 import sys
-from http.client import HTTPConnection
 
 from redis import RedisError
 
 from sandfarm_core.redis.database import HOST_FRESH_S
-from sandfarm_core.settings import Settings, load_settings, split_address
+from sandfarm_core.settings import Settings, load_settings
 from sandfarm_core.store import Store
-
-
-def api_problem(settings: Settings) -> str | None:
-    connection = HTTPConnection("127.0.0.1", split_address(settings.api_listen)[1], timeout=5)
-    connection.request("GET", "/readyz")
-    status = connection.getresponse().status
-    return None if status == 200 else f"/readyz answers {status}"
 
 
 def scheduler_problem(settings: Settings) -> str | None:
@@ -31,7 +23,7 @@ def worker_problem(settings: Settings) -> str | None:
 
 
 if __name__ == "__main__":
-    problem = {"api": api_problem, "scheduler": scheduler_problem, "worker": worker_problem}[sys.argv[1]]
+    problem = {"scheduler": scheduler_problem, "worker": worker_problem}[sys.argv[1]]
     try:
         sys.exit(problem(load_settings()))
     except (OSError, RedisError) as error:

@@ -1,5 +1,6 @@
 # The build of MinIO that the tests use.
-FROM mambaorg/micromamba:2
+ARG MICROMAMBA_IMAGE=mambaorg/micromamba:2
+FROM $MICROMAMBA_IMAGE
 USER root
 RUN micromamba install --yes --name base --override-channels --channel conda-forge minio-server curl \
     && micromamba clean --all --yes \

@@ -1,10 +1,10 @@
 import os
 import shutil
-import subprocess
 
 import pytest
 
-from tests.support.processes import ROOT
+from tests.deploy.images import save_images
+from tests.support.processes import ROOT, output_of
 
 
 def needs(*programs):
@@ -14,12 +14,6 @@ def needs(*programs):
     return pytest.mark.skipif(is_skipped, reason=f"no {', '.join(missing)}; scripts/test installs with micromamba")
 
 
-def output_of(*argv, **options):
-    done = subprocess.run(argv, capture_output=True, text=True, timeout=600, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
-
-
 def read_secrets(file):
     return dict(line.split("=", 1) for line in file.read_text().splitlines())
 
@@ -27,5 +21,12 @@ def read_secrets(file):
 @pytest.fixture(scope="session")
 def secrets_file(tmp_path_factory):
     file = tmp_path_factory.mktemp("secrets") / "secrets.env"
-    file.write_text(output_of(ROOT / "deploy/make-secrets"))
+    output_of(ROOT / "deploy/make-secrets", file)
     return file
+
+
+@pytest.fixture(scope="session")
+def images(workspace, secrets_file):
+    folder = workspace("images") / "images"
+    folder.mkdir()
+    return save_images(folder, secrets_file)

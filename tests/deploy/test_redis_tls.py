@@ -8,8 +8,7 @@ from sandfarm_cli.hosting.embedded.supervisor import free_port
 from sandfarm_core.operations.dispatch import celery_app
 from sandfarm_core.redis.database import Database
 from sandfarm_core.settings import Settings
-from tests.deploy.conftest import output_of
-from tests.support.processes import Service
+from tests.support.processes import Service, output_of
 from tests.support.services import accepts_connections
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from sandfarm_core.settings import Settings, variable
 from sandfarm_workers.machines.backends import firecracker_release
-from tests.deploy.conftest import needs, output_of
-from tests.support.processes import ROOT, clean_environment
+from tests.deploy.conftest import needs
+from tests.support.processes import ROOT, clean_environment, output_of
 
 TERRAFORM = ROOT / "terraform"
 

@@ -21,6 +21,12 @@ def clean_environment(**variables):
     return inherited | {"AWS_EC2_METADATA_DISABLED": "true"} | {name: str(value) for name, value in variables.items()}
 
 
+def output_of(*argv, timeout=600, **options):
+    done = subprocess.run(argv, capture_output=True, text=True, timeout=timeout, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
 def eventually(condition, within_s=60):
     """Return the condition's first true value. The limit only keeps a failing test from hanging."""
     deadline = time.monotonic() + within_s

@@ -82,7 +82,11 @@ def serve(settings: Settings) -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     host = HostFolder(settings)
     with host.exclusive_use():
-        _serve(settings, host)
+        try:
+            _serve(settings, host)
+        finally:
+            if not host.existing_machines():
+                host.clear()
 
 
 def _serve(settings: Settings, host: HostFolder) -> None:

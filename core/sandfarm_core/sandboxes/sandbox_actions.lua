@@ -163,7 +163,8 @@ end
 
 local function suspend(sandbox, operation, request)
   if operation.is_move and sandbox.state == 'running' then
-    lifecycle.begin_move(sandbox, not (hosts.load(sandbox.host).is_closing or sandbox.has_lost_writes))
+    local is_last_host = hosts.load(sandbox.host).is_closing and not hosts.any(hosts.takes_work)
+    lifecycle.begin_move(sandbox, not (is_last_host or sandbox.has_lost_writes))
   end
   if request.loses_processes then
     local cause = operation.is_move and 'its host was drained' or 'it was suspended without its memory'

@@ -39,4 +39,4 @@ spec:
           readinessProbe:
             exec: {command: [healthcheck.py, scheduler]}
             periodSeconds: 20
-            timeoutSeconds: 10
+            timeoutSeconds: 30

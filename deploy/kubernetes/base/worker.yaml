@@ -1,10 +1,13 @@
+# Not a DaemonSet: `kubectl drain` leaves those pods running, and an autoscaler takes a node that has only them for empty.
 apiVersion: apps/v1
-kind: DaemonSet
+kind: Deployment
 metadata:
   name: worker
 spec:
-  updateStrategy:
-    type: OnDelete # Replacing a pod suspends its sandboxes, so you choose when.
+  replicas: 1 # one for each node that is to run sandboxes
+  strategy:
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+  progressDeadlineSeconds: 4500
   selector:
     matchLabels: {app.kubernetes.io/name: sandfarm, app.kubernetes.io/component: worker}
   template:
@@ -16,7 +19,14 @@ spec:
       nodeSelector: {sandfarm/kvm: "true"}
       tolerations:
         - {key: sandfarm/worker, operator: Exists, effect: NoSchedule}
-      terminationGracePeriodSeconds: 3600 # It ends as soon as its sandboxes are suspended.
+      affinity:
+        podAntiAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            - topologyKey: kubernetes.io/hostname
+              labelSelector:
+                matchLabels: {app.kubernetes.io/component: worker}
+      hostPID: true # With this and the node's cgroups, sandboxes outlive a container that is killed.
+      terminationGracePeriodSeconds: 3600 # It ends as soon as its sandboxes have left.
       containers:
         - name: worker
           image: sandfarm-worker
@@ -46,13 +56,16 @@ spec:
           readinessProbe:
             exec: {command: [healthcheck.py, worker]}
             periodSeconds: 20
-            timeoutSeconds: 10
+            timeoutSeconds: 30
           volumeMounts:
             - {name: state, mountPath: /var/lib/sandfarm}
+            - {name: cgroups, mountPath: /sys/fs/cgroup}
             - {name: devices, mountPath: /dev}
       volumes:
         - name: state
           hostPath: {path: /var/lib/sandfarm, type: DirectoryOrCreate}
+        - name: cgroups
+          hostPath: {path: /sys/fs/cgroup}
         - name: devices # for FUSE, and for loop devices that are made after the pod starts
           hostPath: {path: /dev}
 ---

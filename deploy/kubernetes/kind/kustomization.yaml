@@ -23,6 +23,6 @@ configMapGenerator:
       - SANDFARM_BACKEND=container
       - SANDFARM_PORT_DOMAIN=localhost
 patches:
-  - target: {kind: DaemonSet, name: worker}
+  - target: {kind: Deployment, name: worker}
     patch: |
       - {op: remove, path: /spec/template/spec/nodeSelector}
