@@ -1,9 +1,11 @@
 """docker-compose.yml, as Compose reads it and on a real engine, whose network has no way out."""
 
 import json
+import shutil
 import stat
 import subprocess
 from contextlib import ExitStack
+from shlex import quote
 
 import pytest
 
@@ -13,11 +15,10 @@ from sandfarm_core.tokens import Signer
 from tests.deploy.conftest import needs, read_secrets
 from tests.deploy.images import Engine
 from tests.deploy.usage import UPLOAD, Usage, cgroup_of, open_hosts, remove_cgroup
+from tests.support.manual import edited, examples
 from tests.support.processes import ROOT, clean_environment, eventually, output_of
 
 pytestmark = needs("docker-compose")
-
-THREE_WORKERS = ("up", "--wait", "--no-build", "--scale=worker=3")
 
 
 def compose_command(secrets_file):
@@ -31,10 +32,18 @@ def start_sleeping(sandbox):
 
 
 class Project(ExitStack):
-    def __init__(self, folder, images, secrets_file):
+    """A checkout and an engine that has the images. Calling it runs Compose."""
+
+    def __init__(self, folder, images):
         super().__init__()
-        self.network, self._secrets_file = self.enter_context(Namespace()), secrets_file
+        self.checkout = folder / "checkout"
+        shutil.copytree(ROOT / "deploy", self.checkout / "deploy")
+        shutil.copy(ROOT / "docker-compose.yml", self.checkout)
+        self.network = self.enter_context(Namespace())
         self.docker = self.enter_context(Engine(folder / "engine", self.network))
+        self.docker.env |= {"SANDFARM_HOST_CPUS": "2", "SANDFARM_HOST_MEMORY_MIB": "4096"}
+        (plugins := folder / "engine/.docker/cli-plugins").mkdir(parents=True)
+        (plugins / "docker-compose").symlink_to(shutil.which("docker-compose"))
         self._volume = folder / "engine/data/volumes/sandfarm_workers/_data"
         self.callback(lambda: list(map(remove_cgroup, self.state_dirs())))
         self.callback(self, "down", "--timeout=1")
@@ -42,11 +51,10 @@ class Project(ExitStack):
         self.docker("load", "--input", images)
 
     def __call__(self, *arguments):
-        env = self.docker.env | {"SANDFARM_HOST_CPUS": "2", "SANDFARM_HOST_MEMORY_MIB": "4096"}
-        return output_of(*compose_command(self._secrets_file), *arguments, env=env)
+        return self.docker("compose", *arguments, cwd=self.checkout)
 
-    def containers(self, service):
-        return self("ps", "--quiet", service).split()
+    def follow(self, example):
+        return output_of("sh", "-ec", example, env=clean_environment(**self.docker.env), cwd=self.checkout)
 
     def state_dirs(self):
         return [f"/var/lib/sandfarm/{folder.name}" for folder in self._volume.glob("*")]
@@ -54,16 +62,15 @@ class Project(ExitStack):
 
 @pytest.mark.full
 @pytest.mark.timeout(2400)
-def test_a_farm_loses_nothing_when_each_container_is_killed_and_replaced(
-    images, secrets_file, workspace, folder_store, monkeypatch
-):
-    folder = workspace("compose")
-    with Project(folder, images, secrets_file) as compose, compose.network.entered(), ExitStack() as cleanup:
-        compose("run", "--rm", "--user=0", f"--volume={folder_store}:/objects", "api", "python", "-c", UPLOAD)
-        compose(*THREE_WORKERS)
-        compose("cp", "tls:/data/caddy/pki/authorities/local/root.crt", authority := folder / "authority.crt")
-        monkeypatch.setenv("SSL_CERT_FILE", str(authority))
-        key = read_secrets(secrets_file)["SANDFARM_OPERATOR_KEY"]
+def test_a_farm_loses_nothing_when_each_container_is_killed_and_replaced(images, workspace, folder_store, monkeypatch):
+    start, use, scale = examples(__file__, "sh")
+    fill_bucket = f"docker compose run --rm --user=0 --volume={folder_store}:/objects api python -c {quote(UPLOAD)}"
+    with Project(workspace("compose"), images) as compose, compose.network.entered(), ExitStack() as cleanup:
+        compose.follow(edited(start, {"docker compose up": f"{fill_bucket}\ndocker compose up"}))
+        assert compose.follow(use) == "42\n"
+        compose.follow(scale)
+        monkeypatch.setenv("SSL_CERT_FILE", str(authority := compose.checkout / "deploy/authority.crt"))
+        key = read_secrets(compose.checkout / ".env")["SANDFARM_OPERATOR_KEY"]
         client = cleanup.enter_context(Client("https://localhost:8443", key, retry_for=120))
         usage = Usage(client, hosts=3)
         usage.check_port(authority)
@@ -72,23 +79,23 @@ def test_a_farm_loses_nothing_when_each_container_is_killed_and_replaced(
 
         for service in ("worker", "api", "scheduler", "redis", "s3", "tls"):
             usage.begin_job()
-            compose.docker("rm", "--force", *compose.containers(service))  # with SIGKILL
-            compose(*THREE_WORKERS)
+            compose.docker("rm", "--force", *compose("ps", "--quiet", service).split())  # with SIGKILL
+            compose.follow(scale)
             usage.check()
         assert open_hosts(client) == hosts
         assert all(sandbox.process(command).exit_code is None for sandbox, command in running)
 
         usage.begin_job()
-        compose(*THREE_WORKERS, "--force-recreate", "--no-deps", "worker")  # as an upgrade does
+        compose("up", "--wait", "--scale=worker=3", "--force-recreate", "--no-deps", "worker")  # as an upgrade does
         usage.check()
 
-        compose("up", "--wait", "--no-build", "--scale=worker=1")
+        compose("up", "--wait", "--scale=worker=1")
         eventually(lambda: usage.hosts() == open_hosts(client))  # They have moved, with nobody using them.
 
         compose("down")
         assert len(compose.state_dirs()) == 3
         assert not any(cgroup_of(state_dir).unified.exists() for state_dir in compose.state_dirs())
-        compose("up", "--wait", "--no-build")
+        compose("up", "--wait")
         usage.check()
 
 

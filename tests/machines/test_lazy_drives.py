@@ -16,6 +16,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from bench.namespaces import Namespace
 from sandfarm_core.sealing import generate_secrets_key
 from sandfarm_core.settings import Settings
 from sandfarm_core.storage.chunks import CHUNK_BYTES
@@ -216,6 +217,22 @@ def test_the_server_outlives_its_worker_until_its_last_reader_has_gone(host):
     host.folder.clear()
     assert host.servers() == []
     assert str(host.folder.root) not in Path("/proc/self/mountinfo").read_text()
+
+
+@pytest.mark.full
+def test_the_next_worker_fetches_for_a_server_whose_network_went_with_its_container(world, tmp_path, s3, monkeypatch):
+    for name, value in (S3_CREDENTIALS | {"AWS_EC2_METADATA_DISABLED": "true"}).items():
+        monkeypatch.setenv(name, value)
+    with Host(world, tmp_path, **s3.new_bucket("stranded")) as host, Namespace() as without_a_way_out:
+        with without_a_way_out.entered():
+            host.drives._running_server()
+        with host.cache.holding() as folders:
+            drive = host.open(host.release(host.layer(content := noise(6 * MIB))))
+        host.folder.new_machine().pin(folders)
+
+        host.restart_worker()
+
+        assert drive.readall() == content
 
 
 def test_a_server_that_has_died_is_replaced(host):

@@ -20,6 +20,7 @@ from sandfarm_workers.host.machine import HostFolder
 from sandfarm_workers.images.layers import Layer, layers_of
 from sandfarm_workers.machines.lazy.keeper import DriveServer
 from sandfarm_workers.machines.lazy.messages import Offer, Part, Source
+from sandfarm_workers.machines.lazy.stranded import fetch_for_stranded_servers
 from sandfarm_workers.storage.artifacts import Artifacts, digest_of, folder_of
 
 _SMALL_BYTES = 256 << 20  # A built-in release up to this size, as `base` is, is fetched whole.
@@ -40,6 +41,7 @@ class ReleaseDrives:
         self._artifacts = artifacts
         self._starting = threading.Lock()
         self._server: DriveServer | None = None
+        threading.Thread(target=fetch_for_stranded_servers, args=(host, artifacts), daemon=True).start()
 
     def open(self, release: str) -> ReleaseDrive:
         """It lasts while the folders that this asks of the cache are held or pinned."""
