@@ -131,7 +131,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     disk_floor_mib: Count = 1024
     """The free space that the host keeps for running sandboxes. `0` turns that guard off."""
     suspend_on_stop: bool = False
-    """Whether a worker that is stopped first suspends its sandboxes. It is true in the worker's image."""
+    """Whether a worker that is stopped first moves or suspends its sandboxes. It is true in the worker's image."""
     max_processes: Annotated[int, Meta(ge=16)] = 1024
     """The most processes and threads that a sandbox may have."""
     disk_mib_per_s: Rate = 512
