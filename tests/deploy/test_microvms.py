@@ -20,7 +20,7 @@ cd {SHARED}; compose() {{ docker-compose --file docker-compose.yml --file lab.ym
 """
 # The lab's own worker makes way, and what it was told goes to the container's.
 START_ENGINE = f"""cp -a {SHARED}/programs /var/engine; ln -s /run /var/run; mkdir -p /var/lib
-echo 'import signal; signal.pause()' > /tmp/idle.py; mount --bind /tmp/idle.py /opt/code/sandfarm_cli/__main__.py
+mount -t tmpfs idle /opt/code/sandfarm_cli; echo 'import signal; signal.pause()' > /opt/code/sandfarm_cli/__main__.py
 pkill -f '[s]erve worker'; while pgrep -f '[s]andfarm_workers' > /dev/null; do sleep 1; done
 echo '{{"deprecated-key-path": "/var/engine/key.json"}}' > /var/engine/daemon.json
 LD_LIBRARY_PATH=/var/engine/lib dockerd --config-file /var/engine/daemon.json {" ".join(WITHOUT_NETWORK)} > log 2>&1 &
