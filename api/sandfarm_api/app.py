@@ -46,6 +46,7 @@ _ROUTES = (
     "webhooks.routes",
     "fleet.stats_routes",
     "fleet.routes",
+    "fleet.upgrade_routes",
     "tenants.routes",
     "tenants.key_routes",
     "network.keyring_routes",

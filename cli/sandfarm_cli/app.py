@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from sandfarm_cli import e2b, files, fleet, jobs, operations, ports, templates, tenants, volumes, webhooks
+from sandfarm_cli import built_in, e2b, files, fleet, jobs, operations, ports, templates, tenants, volumes, webhooks
 from sandfarm_cli.commands import cli as commands
 from sandfarm_cli.commands.run import run
 from sandfarm_cli.common import installation
@@ -45,6 +45,7 @@ for name, group in {
     "secret": secrets.app,
     "webhook": webhooks.app,
     "host": fleet.hosts,
+    "built-in": built_in.app,
     "project": tenants.app,
     "key": tenants.keys,
     "keyring": keyring.app,

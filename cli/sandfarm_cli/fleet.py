@@ -24,6 +24,22 @@ def list_hosts(as_json: JsonFlag = False) -> None:
 
 
 @hosts.command()
+def kinds(as_json: JsonFlag = False) -> None:
+    """List the kinds of host, and count the saves whose memory only that kind can load."""
+    listed = connect().fleet.host_kinds()
+    print_table(listed, "id hosts draining_hosts suspended snapshots checkpoints kernel firecracker cpu", as_json)
+    for kind in listed:
+        if (count := kind.suspended + kind.snapshots + kind.checkpoints) and not kind.hosts:
+            say(f"no host can load the memory of {count} of the saves; see `sandfarm host saves {kind.id}`")
+
+
+@hosts.command()
+def saves(kind: Annotated[str, typer.Argument(metavar="KIND")], as_json: JsonFlag = False) -> None:
+    """List the saves of all projects whose memory only this kind of host can load."""
+    print_table(connect().fleet.saves_on(kind), "id type project saved_at", as_json)
+
+
+@hosts.command()
 def drain(
     host_id: HostId,
     preview: Annotated[bool, typer.Option("--preview", help="Only show what would become of its work.")] = False,

@@ -23,7 +23,7 @@ from sandfarm.errors import (
 )
 from sandfarm.evaluations.models import Evaluation, EvaluationIncomplete, HarnessResults, ProblemSet, SampleResult
 from sandfarm.files.models import FileChange, FileEntry, Transfer
-from sandfarm.fleet.models import Stats
+from sandfarm.fleet.models import BuiltIn, BuiltInPart, HostKind, Save, Stats
 from sandfarm.interpreter.models import CodeContext, CodeError, CodeResult, Display
 from sandfarm.jobs.models import Artifact, Artifacts, Job, JobFile, JobResult
 from sandfarm.network.models import NetworkEntry, NetworkPolicy, Secret
@@ -53,6 +53,8 @@ __all__ = [
     "Build",
     "BuildFailed",
     "BuildLine",
+    "BuiltIn",
+    "BuiltInPart",
     "Changes",
     "Client",
     "CodeContext",
@@ -67,6 +69,7 @@ __all__ = [
     "FileChange",
     "FileEntry",
     "HarnessResults",
+    "HostKind",
     "ImageImport",
     "InvalidRequest",
     "IssuedKey",
@@ -93,6 +96,7 @@ __all__ = [
     "SandboxEnded",
     "SandboxInfo",
     "SandfarmError",
+    "Save",
     "Secret",
     "Snapshot",
     "Stats",

@@ -407,6 +407,7 @@ class HostOffer(Struct, frozen=True, kw_only=True):
     batch_cpu_capacity: int = 1  # how much of that jobs and evaluations may take
     warm_machines: int = 0
     kind: str = ""  # Hosts of one kind can load each other's memory snapshots.
+    edition: str = ""  # of the kernel and the tools that it starts machines with
     gateway_certificate: str = ""  # its SHA-256, if the gateway speaks TLS
     is_leaving: bool = False  # Its worker is stopping, so it takes no work.
     max_cold_starts: int = 0  # at once; 0 is no limit

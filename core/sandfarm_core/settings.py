@@ -175,7 +175,11 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     firecracker_dir: str = ""
     """A folder that holds `firecracker` and `jailer`."""
     debian_mirror: str = ""
-    """The mirror from which the built-in images are built. By default it is mmdebstrap's."""
+    """The mirror from which the built-in images are built. By default it is Debian's own.
+
+    Security updates come from the same URL with `-security` added. `URL,SECURITY_URL` names another place for them,
+    and `URL,` goes without them.
+    """
     time_scale: Factor = 1.0
     """Multiplies the worker's own timeouts, but never a command's, and spaces out its periodic work. The lab's default
     is 10."""

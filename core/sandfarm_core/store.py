@@ -43,6 +43,7 @@ The channel `sf:DB:changes` carries `PROJECT ID STATE`, and `sf:DB:room` says th
 
 from sandfarm_core.evaluations.store import Evaluations, ProblemSets
 from sandfarm_core.fleet.hosts import Hosts
+from sandfarm_core.fleet.kinds import HostKinds
 from sandfarm_core.fleet.stats import Stats
 from sandfarm_core.operations.events import Events
 from sandfarm_core.operations.search import OperationSearch
@@ -82,6 +83,7 @@ class Store:
         self.hosts = Hosts(self.database)
         self.events = Events(self.database)
         self.projects = Projects(self.database)
+        self.host_kinds = HostKinds(self.database, self.hosts, self.projects)
         self.api_keys = ApiKeys(self.database)
         self.webhooks = Webhooks(self.database)
         self.templates = Templates(self.database)

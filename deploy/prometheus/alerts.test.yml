@@ -86,3 +86,51 @@ tests:
         eval_time: 20m
         exp_samples:
           - {labels: '{alertname="SandfarmApiDown"}', value: 1}
+
+  - name: saves lose their last host, beside a kind that is away briefly and one that nothing needs
+    interval: 1m
+    input_series:
+      - {series: 'sandfarm_host_kind_hosts{host_kind="old",instance="a"}', values: 1x4 0x25}
+      - {series: 'sandfarm_host_kind_saves{host_kind="old",type="suspended",instance="a"}', values: 2x30}
+      - {series: 'sandfarm_host_kind_saves{host_kind="old",type="suspended",instance="b"}', values: 2x30}
+      - {series: 'sandfarm_host_kind_saves{host_kind="old",type="snapshot",instance="a"}', values: 1x30}
+      - {series: 'sandfarm_host_kind_hosts{host_kind="new",instance="a"}', values: 1x20 0x9}
+      - {series: 'sandfarm_host_kind_saves{host_kind="new",type="suspended",instance="a"}', values: 9x30}
+      - {series: 'sandfarm_host_kind_hosts{host_kind="spare",instance="a"}', values: 0x30}
+      - {series: 'sandfarm_host_kind_saves{host_kind="spare",type="suspended",instance="a"}', values: 0x30}
+    alert_rule_test:
+      - alertname: SandfarmSavesStranded
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, host_kind: old}
+            exp_annotations:
+              summary: No host of the kind old is left to load the memory of 3 saves.
+              runbook_url: docs/hosting/troubleshooting.md#sandfarmsavesstranded
+
+  - name: the kernel grows old, an update fails, and the next takes an hour and leaves a host behind for a while
+    interval: 5m
+    input_series:
+      - {series: 'sandfarm_built_in_age_seconds{part="kernel"}', values: 2591000+300x47 0+300x48}
+      - {series: 'sandfarm_built_in_age_seconds{part="polyglot"}', values: 0+300x96}
+      - {series: 'sandfarm_built_in_updating', values: 0x5 1x1 0x27 1x11 0x48}
+      - {series: 'sandfarm_built_in_update_failed', values: 0x7 1x26 0x61}
+      - {series: 'sandfarm_built_in_hosts_behind', values: 0x47 1x30 0x17}
+    promql_expr_test:
+      - expr: &firing count by (alertname) (ALERTS{alertstate="firing",alertname!="SandfarmApiDown"})
+        eval_time: 10m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 165m
+        exp_samples:
+          - {labels: '{alertname="SandfarmBuiltInOld"}', value: 1}
+          - {labels: '{alertname="SandfarmUpdateStuck"}', value: 1}
+      - expr: *firing
+        eval_time: 270m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 360m
+        exp_samples:
+          - {labels: '{alertname="SandfarmUpdateStuck"}', value: 1}
+      - expr: *firing
+        eval_time: 420m
+        exp_samples: []

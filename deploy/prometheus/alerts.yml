@@ -73,6 +73,31 @@ groups:
           summary: The farm has lost sandboxes, or failed to start them.
           runbook_url: docs/hosting/troubleshooting.md#sandfarmsandboxeslost
 
+      - alert: SandfarmSavesStranded
+        expr: >-
+          sum by (host_kind) (max by (host_kind, type) (sandfarm_host_kind_saves)) > 0
+          and max by (host_kind) (sandfarm_host_kind_hosts) == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: No host of the kind {{ $labels.host_kind }} is left to load the memory of {{ $value }} saves.
+          runbook_url: docs/hosting/troubleshooting.md#sandfarmsavesstranded
+
+      - alert: SandfarmBuiltInOld
+        expr: max(sandfarm_built_in_age_seconds) > 30 * 24 * 3600
+        labels: {severity: warning}
+        annotations:
+          summary: The guest kernel, the tools or a built-in template has had no security updates for 30 days.
+          runbook_url: docs/hosting/troubleshooting.md#sandfarmbuiltinold
+
+      - alert: SandfarmUpdateStuck
+        expr: max(sandfarm_built_in_updating + sandfarm_built_in_update_failed + sandfarm_built_in_hosts_behind) > 0
+        for: 2h
+        labels: {severity: warning}
+        annotations:
+          summary: An update of what is built in has failed, or has not reached every host within two hours.
+          runbook_url: docs/hosting/troubleshooting.md#sandfarmupdatestuck
+
       - alert: SandfarmQueueStuck
         expr: max(sandfarm_sandboxes{state="queued"}) > 0
         for: 10m

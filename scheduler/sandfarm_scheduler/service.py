@@ -121,6 +121,7 @@ class _Scheduler:
             judge_hosts=self._judge_hosts,
             publish_demand=self._demand.publish_if_due,
             sample=self._store.stats.sample_if_due,
+            count_saves=self._store.host_kinds.count_if_due,
         )
 
     def _tidy(self) -> bool:

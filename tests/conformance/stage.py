@@ -77,6 +77,8 @@ class Stage:
     That project has every quota as its own, so that a change of the defaults lifts none.
     """
 
+    host_kind = "a-kind"
+
     def __init__(self, fleet):
         self.fleet, project = fleet, _unguessable()
         quotas = dict.fromkeys(QUOTAS, 8) | {"memory_mib": 3072, "queued_jobs": 400, "requests_per_second": None}

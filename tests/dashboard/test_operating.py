@@ -5,6 +5,7 @@ import pytest
 from playwright.sync_api import expect
 
 from sandfarm import AuthenticationError, Client
+from sandfarm_core.fleet.kinds import Census, HostFacts
 
 pytestmark = pytest.mark.full
 
@@ -116,3 +117,17 @@ def test_a_silent_host_can_be_given_up(small_farm, visitor):
 
     expect(visitor.row("lost")).to_have_count(0)
     assert small_farm.store.hosts.get("lost") is None
+
+
+def test_saves_that_no_host_can_load_are_shown_with_their_kind(small_farm, visitor):
+    kind, redis = "0123456789abcdef" * 2, small_farm.redis.client
+    facts = HostFacts(kernel="6.1.0-37-amd64", cpu="AMD EPYC 7R13 (model 1, stepping 1)", firecracker="v1.17.0")
+    small_farm.store.host_kinds.describe(kind, facts)
+    saves = {kind: {"suspended": 3, "snapshot": 0, "checkpoint": 0}}
+    redis.set("sf:save-census", msgspec.json.encode(Census(counted_at=small_farm.store.database.now(), saves=saves)))
+
+    visitor.sign_in(small_farm.key, "hosts")
+
+    visitor.sees(f"sandfarm host saves {kind}", facts.kernel, facts.cpu, facts.firecracker)
+    visitor.audit()
+    redis.delete("sf:save-census")

@@ -1,9 +1,19 @@
 """What an operator does to a Firecracker host, on the lab's real kernel. It has a lab of its own, which it changes."""
 
+import shutil
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
+from sandfarm_core.storage.objects import open_object_store
+from sandfarm_workers.host.cache import Cache
+from sandfarm_workers.images import debian
+from sandfarm_workers.machines.kernel import kernel_recipe
+from sandfarm_workers.machines.tools import tools_recipe
+from sandfarm_workers.storage.artifacts import Artifacts
+from sandfarm_workers.storage.chunk_store import ChunkStore
+from sandfarm_workers.templates.builtin.recipes import base_recipe
 from tests.support.fleet import Fleet, machine_of
 from tests.support.processes import eventually
 
@@ -55,3 +65,33 @@ def test_each_microvm_pays_for_its_own_timer_thread(host):
 
     assert names == [["firecracker", "kvm-pit/1"]] * 3
     eventually(lambda: not shell(f"ls -d {' '.join(cgroups)}; pgrep kvm-pit"), within_s=60)
+
+
+def build_for_the_lab(fleet, edition):
+    """It cannot download packages. `base` is only copied, since `templates/test_updates.py` builds one."""
+    artifacts = Artifacts(ChunkStore(open_object_store(fleet.settings), Cache(fleet.folder / "builder/cache")), print)
+    artifacts.stored(tools_recipe(artifacts, "", artifacts.get(kernel_recipe("").of_edition(edition)), edition))
+    image = artifacts.get(base_recipe("")).folder / debian.IMAGE
+    artifacts.stored(replace(base_recipe("").of_edition(edition), build=lambda result, _: shutil.copy(image, result)))
+
+
+def test_new_microvms_get_a_new_kernel_and_saved_memory_still_wakes(host):
+    client, identify = host.client, "stat -c %Y /.sandfarm/modules/modprobe"  # It is written with the kernel.
+    old = client.create(lifetime=1800)
+    first_kernel = int(old.run(f"setsid sleep 9999 > /dev/null 2>&1 & {identify}").stdout)
+    old.suspend()
+    (kind,) = client.fleet.host_kinds()
+    assert (kind.kernel, kind.hosts, kind.suspended) == (host.worker.shell("uname -r"), 1, 1)
+    build_for_the_lab(host, "next")
+
+    host.redis.client.hset("sf:built-in", "wanted", "next")
+    eventually(lambda: not client.fleet.built_in().is_building, within_s=600)
+    eventually(lambda: not client.fleet.built_in().hosts_behind, within_s=300)
+
+    status = client.fleet.built_in()
+    assert (status.edition, [part.name for part in status.parts]) == ("next", ["base", "kernel", "tools"])
+    with client.create() as new:
+        assert int(new.run(identify).stdout) > first_kernel
+    assert old.run(f"pgrep -c sleep; {identify}").stdout.split() == ["1", str(first_kernel)]
+    old.suspend(memory=False)
+    assert int(old.run(identify).stdout) > first_kernel

@@ -59,6 +59,7 @@ from sandfarm_workers.tasks.attempt import Attempt, Outcome
 from sandfarm_workers.tasks.work import BatchWork
 from sandfarm_workers.templates.builds.run import run_build
 from sandfarm_workers.templates.builtin.recipes import built_in_recipes
+from sandfarm_workers.templates.updates import LOOK_EVERY_S, BuiltInUpdates, edition_at_start
 from sandfarm_workers.templates.upkeep import TemplateUpkeep
 from sandfarm_workers.volumes.images import HostVolumes
 
@@ -102,13 +103,14 @@ def _serve(settings: Settings, host: HostFolder) -> None:
     objects, recipes = open_object_store(settings), built_in_recipes(settings.debian_mirror)
     chunks = ChunkStore(objects, Cache(host.cache), store, settings.secrets_key)
     artifacts = Artifacts(chunks, log.info, recipes.values())
-    backend = BACKENDS[settings.backend](settings, host, artifacts)
+    backend = BACKENDS[settings.backend](settings, host, artifacts, edition_at_start(store))
     offer = make_offer(settings, host_id, backend, listener)
     egress = Egress(settings, host, store, backend.agent)
     tenancy, leases = Tenancy(settings, backend, egress, offer.memory_capacity_mib), Leases()
     tenancy.adopt(host.existing_machines())
     room = DiskRoom(host.machines, settings.disk_floor_mib)
     templates = TemplateUpkeep(settings, host, store, room, backend, tenancy.pool)
+    updates = BuiltInUpdates(settings, host_id, store, artifacts, backend, templates.announce_built_in)
     saved_states = SavedStates(chunks, host)
     volumes = HostVolumes(store, backend, saved_states, room)
     sandboxes = HostSandboxes(host_id, store, tenancy, saved_states, volumes)
@@ -126,9 +128,12 @@ def _serve(settings: Settings, host: HostFolder) -> None:
 
     store.database.wait_until_reachable()
     egress.start(list(tenancy.machines().values()))
+    updates.catch_up()
     templates.announce_built_in()
+    if backend.host_facts:
+        store.host_kinds.describe(backend.host_kind, backend.host_facts)
 
-    heartbeats = Heartbeats(settings, lambda: refreshed(offer, host, tenancy, room), leases)
+    heartbeats = Heartbeats(settings, lambda: refreshed(offer, host, backend, tenancy, room), leases)
     claimer = Claimer(host_id, store, leases)
     repair = FailoverRepair(store, tenancy, claimer, objects)
     guard = DiskGuard(store, room, backend, tenancy, claimer, batch.cut_short)
@@ -156,6 +161,7 @@ def _serve(settings: Settings, host: HostFolder) -> None:
         **dict.fromkeys((look_after_host, egress.look_after, templates.look_after), pace * _CHORE_INTERVAL_S),
         **dict.fromkeys((collect_garbage, repair.look_after), pace * _UNHURRIED_INTERVAL_S),
         store_upkeep.convert_version_1: pace * _UNHURRIED_INTERVAL_S,
+        updates.look_after: LOOK_EVERY_S,
         chunks.prune_index: _PRUNING_INTERVAL_S,
         sampler.sample: pace * min(0.5, settings.metrics_interval_s),
     }

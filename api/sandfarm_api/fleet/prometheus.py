@@ -10,6 +10,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from sandfarm_api.farm import current_farm
+from sandfarm_api.fleet.upgrade_routes import built_in_status
 from sandfarm_api.http import inputs
 from sandfarm_core.errors import RequestError
 from sandfarm_core.fleet.stats import Overview, Totals
@@ -43,7 +44,8 @@ class _FarmCollector(Collector):
 
     def collect(self) -> Iterable[Metric]:
         fleet, totals = self._store.stats.overview(None), self._store.stats.totals()
-        return [*_records(fleet, totals), _durations(totals), *_hosts(fleet), *_services(self._store, fleet, totals)]
+        yield from (*_records(fleet, totals), _durations(totals), *_hosts(fleet))
+        yield from (*_upgrades(self._store, fleet.read_at), *_services(self._store, fleet, totals))
 
 
 def _records(fleet: Overview, totals: Totals) -> Iterator[Metric]:
@@ -105,6 +107,22 @@ def _hosts(fleet: Overview) -> Iterator[Metric]:
     states = {"ready": capacity.hosts, "draining": capacity.draining_hosts, "silent": capacity.silent_hosts}
     hosts = [({"state": name}, number) for name, number in (states | {"barred": capacity.barred_hosts}).items()]
     yield _family("hosts", "Hosts, by whether they can be given work.", hosts)
+
+
+def _upgrades(store: Store, now: int) -> Iterator[Metric]:
+    kinds, built_in = store.host_kinds.all(), built_in_status(store)
+    hosts = [({"host_kind": kind.id}, kind.hosts) for kind in kinds]
+    yield _family("host_kind_hosts", "Hosts of a kind that send heartbeats, and are not draining.", hosts)
+    saves = [({"host_kind": kind.id, "type": name}, number) for kind in kinds for name, number in kind.saves.items()]
+    yield _family("host_kind_saves", "Saves whose memory only that kind of host can load.", saves)
+    ages = [({"part": part["name"]}, (now - part["built_at"]) / 1000) for part in built_in["parts"]]
+    yield _family("built_in_age_seconds", "Time since the kernel, the tools or a built-in template was built.", ages)
+    for name, description, value in (
+        ("updating", "Whether an update of what is built in is being built.", built_in["is_building"]),
+        ("update_failed", "Whether the last one failed.", built_in["error"] is not None),
+        ("hosts_behind", "Hosts that have not moved to the last one.", len(built_in["hosts_behind"])),
+    ):
+        yield _family(f"built_in_{name}", description, [({}, int(value))])
 
 
 def _services(store: Store, fleet: Overview, totals: Totals) -> Iterator[Metric]:

@@ -17,6 +17,7 @@ class HostSchema(Schema):
     id = fields.String()
     state = fields.Enum(HostState, by_value=True)
     isolation = fields.Enum(Isolation, by_value=True)
+    kind = fields.String(metadata={"description": "Hosts of one kind can load each other's saved memory."})
     seen_at = Timestamp()
     cpu_capacity = fields.Integer()
     reserved_cpus = fields.Integer()

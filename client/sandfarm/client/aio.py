@@ -10,6 +10,7 @@ from sandfarm.evaluations.aio import AsyncEvaluations
 from sandfarm.evaluations.checks import require_all_judged
 from sandfarm.evaluations.datasets import Source
 from sandfarm.evaluations.models import EvaluationOptions, ProblemSet, SampleResult
+from sandfarm.fleet.aio import AsyncFleet
 from sandfarm.fleet.models import Scope, Stats
 from sandfarm.jobs.aio import AsyncJobs
 from sandfarm.network.aio import AsyncSecrets
@@ -49,6 +50,7 @@ class AsyncClient:
         self.templates = AsyncTemplates(self._transport)
         self.registries = AsyncRegistries(self._transport)
         self.webhooks = AsyncWebhooks(self._transport)
+        self.fleet = AsyncFleet(self._transport)
         self.evaluations = AsyncEvaluations(self._transport)
 
     async def __aenter__(self) -> Self:

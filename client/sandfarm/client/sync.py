@@ -12,6 +12,7 @@ from sandfarm.evaluations.datasets import Source
 from sandfarm.evaluations.models import EvaluationOptions, ProblemSet, SampleResult
 from sandfarm.evaluations.sync import Evaluations
 from sandfarm.fleet.models import Scope, Stats
+from sandfarm.fleet.sync import Fleet
 from sandfarm.jobs.sync import Jobs
 from sandfarm.network.sync import Secrets
 from sandfarm.operations.event_reader import EventReader
@@ -50,6 +51,7 @@ class Client:
         self.templates = Templates(self._transport)
         self.registries = Registries(self._transport)
         self.webhooks = Webhooks(self._transport)
+        self.fleet = Fleet(self._transport)
         self.evaluations = Evaluations(self._transport)
 
     def __enter__(self) -> Self:

@@ -20,7 +20,7 @@ from sandfarm_core.store import Store
 R = TypeVar("R", Sandbox, Snapshot, Volume)
 
 _RESTORING = "sf:restoring"
-_HASHES = ("api-keys", "projects", "default-quotas", "templates", "standing-pools")
+_HASHES = ("api-keys", "projects", "default-quotas", "templates", "standing-pools", "built-in", "host-kinds")
 _PROJECT_HASHES = (
     *(f"project:{{}}:{name}" for name in ("quotas", "secrets", "registry-logins", "webhooks", "webhook-secrets")),
     "tags:{}",

@@ -39,6 +39,11 @@ class Hosts:
             self._known = known = revision, self.all()
         return known[1]
 
+    def fresh(self) -> list[Host]:
+        """Those that send heartbeats."""
+        now_s, _ = self._redis.time()
+        return [host for host in self.all() if now_s - host.seen_at / 1000 <= HOST_FRESH_S]
+
     def silent_for(self, seconds: float) -> list[str]:
         now_s, _ = self._redis.time()
         return [host.id for host in self.all() if now_s - host.seen_at / 1000 > seconds]

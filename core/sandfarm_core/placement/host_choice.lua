@@ -4,6 +4,7 @@
 local cordons = require('capacity.cordons')
 local fit = require('capacity.fit')
 local hosts = require('capacity.hosts')
+local kinds = require('capacity.kinds')
 local base = require('redis.base')
 
 local key, refuse = base.key, base.refuse
@@ -103,12 +104,15 @@ end
 -- `any` is a test like `hosts.any`, which is the default.
 local function refuse_if_none_fits(record, any)
   any = any or hosts.any
+  local stranded = kinds.why_not_wait(record, any)
+  if stranded then
+    return refuse('incompatible_snapshot', stranded)
+  end
   -- A fleet without hosts may be scaling up from nothing, so work waits for it.
   if any(function(host) return fit.could_ever_hold(host, record) end) or redis.call('EXISTS', 'sf:hosts') == 0 then
     return nil
   elseif any(function(host) return fit.could_hold_disk(host, record) end) then
-    return refuse('incompatible_snapshot', 'its memory was saved with another CPU, host kernel or Firecracker version, '
-      .. 'and cannot be loaded; from_disk starts it from its disk, with its files and without its processes')
+    return refuse('incompatible_snapshot', kinds.explain(record, 'no host of its kind can take it'))
   end
   local isolation = record.source and record.source.isolation or record.bound_to
     or fit.needs_microvm(record) and 'microvm'

@@ -4,6 +4,7 @@ import msgspec
 
 from sandfarm_core.records import Template
 from sandfarm_core.redis.database import Database
+from sandfarm_core.templates.editions import Editions
 from sandfarm_core.templates.store import BuildObjects, Tags
 
 
@@ -13,6 +14,7 @@ class Templates:
     def __init__(self, database: Database) -> None:
         self._redis = database.redis
         self.tags = Tags(database)
+        self.editions = Editions(database)
         self.objects = BuildObjects(database)
 
     def find(self, name: str) -> Template | None:

@@ -2,6 +2,7 @@
 
 local fit = require('capacity.fit')
 local hosts = require('capacity.hosts')
+local kinds = require('capacity.kinds')
 local operations = require('operations.lifecycle')
 local base = require('redis.base')
 local limits = require('redis.limits')
@@ -47,7 +48,10 @@ function actions.expire_next(request)
   local sandbox = records.load('sandbox', id)
   if sandbox.state == 'queued' then
     local _, failure = next(sandbox.failed_on or {})
-    if failure then
+    local stranded = kinds.why_waited_in_vain(sandbox)
+    if stranded then  -- One that is not waking ends, and no sandbox ends as `incompatible_snapshot`.
+      lifecycle.give_up(sandbox, sandbox.saved and 'incompatible_snapshot' or 'no_capacity', stranded)
+    elseif failure then
       local message = failure.cause .. '; no other host had room for it within the queue timeout'
       lifecycle.give_up(sandbox, 'start_failed', message)
     else

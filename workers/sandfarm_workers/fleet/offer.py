@@ -48,11 +48,12 @@ def make_offer(settings: Settings, host_id: str, backend: Backend, listener: soc
     )
 
 
-def refreshed(offer: HostOffer, host: HostFolder, tenancy: Tenancy, room: DiskRoom) -> HostOffer:
+def refreshed(offer: HostOffer, host: HostFolder, backend: Backend, tenancy: Tenancy, room: DiskRoom) -> HostOffer:
     """The offer, with what changes from one heartbeat to the next."""
     warm = Counter(blueprint_name(blueprint.release, blueprint.shape) for blueprint in tenancy.pool.blueprints())
     return replace(
         offer,
+        edition=backend.latest.edition,
         warm_machines=warm.total(),
         warm=dict(warm),
         cached=_cached_releases(host, offer.isolation),

@@ -1,6 +1,7 @@
 """Root file systems from Debian's packages, and read-only images of them."""
 
 import platform
+import re
 import sys
 import tempfile
 import time
@@ -55,6 +56,15 @@ def _gather_keys(scratch: Path, mirror: str, suite: str) -> Path:
     return keys
 
 
+def sources(mirror: str, suite: str) -> list[str]:
+    """Given only a mirror, mmdebstrap would leave the security updates out. Theirs may follow it, after a comma."""
+    if not re.match(r"[\w+]+://", mirror):  # nothing, or a list of sources in apt's own words
+        return [mirror] if mirror else []
+    main, comma, security = (part.strip().rstrip("/") for part in mirror.partition(","))
+    security = security if comma else f"{main}-security"
+    return [f"deb {main} {suite} main", *([f"deb {security} {suite}-security main"] if security else [])]
+
+
 def bootstrap(root: Path, packages: Sequence[str], mirror: str, *, configure: bool, suite: str = SUITE) -> None:
     """Install packages under `root`. Without `configure` they are only unpacked, which is much quicker."""
     # Java's packages fail without a folder in which to link their manual pages.
@@ -75,9 +85,14 @@ def bootstrap(root: Path, packages: Sequence[str], mirror: str, *, configure: bo
                 *(f"--dpkgopt=path-exclude=/usr/share/{folder}/*" for folder in ("doc", "info", "locale", "man")),
                 "--dpkgopt=path-include=/usr/share/doc/*/copyright",
                 *hooks,
-                *filter(None, (suite, str(root), mirror)),
+                *(suite, str(root), *sources(mirror, suite)),
             )
         except HostError as error:
+            if mirror and re.search(rf"^E: .*{suite}-security", str(error), re.MULTILINE):
+                raise HostError(
+                    "Debian's security updates were not found beside its mirror. Set SANDFARM_DEBIAN_MIRROR to "
+                    f"`URL,SECURITY_URL`, or to `URL,` to go without them.\n{error}"
+                ) from None
             if "NO_PUBKEY" not in str(error):
                 raise
             raise HostError(

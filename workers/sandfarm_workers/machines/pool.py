@@ -84,6 +84,11 @@ class WarmPool:
         with self._lock:
             self._asked_at.pop(blueprint, None)
 
+    def renew(self) -> None:
+        """Replace every machine, since the back end now starts newer ones."""
+        self._shrink_to([])
+        self._changed.set()
+
     def give_way(self) -> None:
         """Free the memory that sandboxes have come to need."""
         self._shrink_to(self._wanted())
@@ -151,11 +156,12 @@ class WarmPool:
 
     def _add(self, blueprint: Blueprint) -> None:
         try:
+            edition = self._backend.latest.edition
             machine = self._backend.start(blueprint)
             self._backend.warm_up(machine)
             with self._lock:
                 self._ready.append((blueprint, machine))
-            if self._stopping.is_set():
+            if self._stopping.is_set() or edition != self._backend.latest.edition:
                 self._shrink_to([])
         except Exception:
             log.exception("the warm pool could not start a machine")

@@ -43,9 +43,9 @@ def interpreter_recipe(mirror: str) -> Recipe:
     return Recipe("interpreters", "the agent's interpreter", debian.recipe_inputs(_PACKAGES, revision=1), build)
 
 
-def tools_recipe(artifacts: Artifacts, mirror: str, kernel: Artifact | None = None) -> Recipe:
+def tools_recipe(artifacts: Artifacts, mirror: str, kernel: Artifact | None = None, edition: str = "") -> Recipe:
     """With a kernel, it has that one's modules. A saved microVM keeps its tools, and so the modules that fit it."""
-    interpreter = interpreter_recipe(mirror)
+    interpreter = interpreter_recipe(mirror).of_edition(edition)
     code = Path(sandfarm_guest.__file__).parent
     sources = {str(path.relative_to(code)): path.read_bytes() for path in sorted(code.rglob("*.py"))}
 

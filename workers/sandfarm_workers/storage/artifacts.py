@@ -8,7 +8,7 @@ import hashlib
 import os
 import shutil
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import msgspec
@@ -43,6 +43,10 @@ class Recipe:
     base: "Recipe | None" = None  # what it is made from, whose files the build finds in the scratch's BASE_FOLDER
     space: str = BUILT_IN  # A built release or a layer must name another.
     needs: tuple[str, ...] = ()  # the keys of artifacts that must stay as long as this one
+    edition: str = ""  # The same inputs give newer packages later, so each update of what is built in has a name.
+
+    def of_edition(self, edition: str) -> "Recipe":
+        return replace(self, edition=edition, base=self.base and self.base.of_edition(edition))
 
     @property
     def owner(self) -> str | None:
@@ -52,7 +56,8 @@ class Recipe:
     @property
     def key(self) -> str:
         # Two releases may have the same files, but must not share what a start command left in memory.
-        return f"{self.kind}/{self.name or digest_of([self.part_of, self.inputs] if self.owner else self.inputs)}"
+        name = self.name or digest_of([self.part_of, self.inputs] if self.owner else self.inputs)
+        return f"{self.kind}/{name}-{self.edition}" if self.edition else f"{self.kind}/{name}"
 
     @property
     def folder(self) -> str:
@@ -107,7 +112,11 @@ class Artifacts:
         return stored or self.chunks.write(folder_of(key), BUILT_IN, files)[0]
 
     def _resolve(self, source: Recipe | str) -> tuple[str, Recipe | None]:
-        return (source, self._known.get(source)) if isinstance(source, str) else (source.key, source)
+        if isinstance(source, Recipe):
+            return source.key, source
+        first_key, _, edition = source.partition("-")  # Work may name an edition before this host has heard of it.
+        known = self._known.get(first_key)
+        return source, known and known.of_edition(edition)
 
     def _find(self, key: str, recipe: Recipe | None) -> Stored | None:
         folder = recipe.folder if recipe else folder_of(key)

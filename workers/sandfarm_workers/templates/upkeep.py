@@ -36,15 +36,22 @@ class TemplateUpkeep:
         self._pool_limited_at = self._sweep_at = 0.0
 
     def announce_built_in(self) -> None:
-        """`base` is made ready before it is announced. The others are built when first asked for."""
-        recipes, templates = built_in_recipes(self._settings.debian_mirror), self._store.templates
+        """`base` is made ready before it is announced. The others are built when first asked for.
+
+        It is called again when the host has moved to a new edition.
+        """
+        templates = self._store.templates
+        recipes = built_in_recipes(self._settings.debian_mirror, self._backend.latest.edition)
         base = templates.find(BASE_TEMPLATE) or built_in_template(BASE_TEMPLATE, recipes[BASE_TEMPLATE])
         blueprint = Blueprint.of(base, choose_shape(self._settings))
         self._backend.prepare(blueprint)
         for name, recipe in recipes.items():
             templates.add_if_absent(built_in_template(name, recipe))
+        for outdated in self._built_in:
+            self._pool.forget(outdated)
         self._built_in = {blueprint: self._settings.pool_size}
         self._pool.keep_warm(self._built_in)
+        self._pool.renew()
 
     def look_after(self) -> None:
         """Called every second, in a thread of its own."""

@@ -18,6 +18,7 @@ from sandfarm_core.errors import HostError, SetupError
 from sandfarm_core.records import BASE_TEMPLATE
 from sandfarm_core.settings import PREFIX, Settings, split_address, variable
 from sandfarm_core.storage.objects import open_object_store
+from sandfarm_core.store import Store
 from sandfarm_workers.host import linux
 from sandfarm_workers.host.cache import Cache
 from sandfarm_workers.host.machine import HostFolder
@@ -29,6 +30,7 @@ from sandfarm_workers.machines.tools import tools_recipe
 from sandfarm_workers.storage.artifacts import Artifacts
 from sandfarm_workers.storage.chunk_store import ChunkStore
 from sandfarm_workers.templates.builtin.recipes import built_in_recipes
+from sandfarm_workers.templates.updates import edition_at_start
 
 log = structlog.get_logger()
 
@@ -65,11 +67,12 @@ def serve(settings: Settings) -> None:
 def _assemble(settings: Settings, cache: Cache, folder: Path, environment: dict[str, str]) -> None:
     artifacts, mirror = Artifacts(ChunkStore(open_object_store(settings), cache), log.info), settings.debian_mirror
     # The lab cannot download packages, so what it would build is built out here.
-    guest_kernel = artifacts.get(kernel.kernel_recipe(mirror)) if settings.lab_backend == "firecracker" else None
-    templates = built_in_recipes(mirror)
+    edition = edition_at_start(Store(settings))
+    kernel_recipe, templates = kernel.kernel_recipe(mirror).of_edition(edition), built_in_recipes(mirror, edition)
+    guest_kernel = artifacts.get(kernel_recipe) if settings.lab_backend == "firecracker" else None
     if unknown := sorted(set(settings.lab_templates) - templates.keys()):
         raise SetupError(f"{variable('lab_templates')} names {unknown[0]!r}, which is no built-in template")
-    artifacts.stored(tools_recipe(artifacts, mirror, guest_kernel))
+    artifacts.stored(tools_recipe(artifacts, mirror, guest_kernel, edition))
     for name in (BASE_TEMPLATE, *settings.lab_templates):
         artifacts.stored(templates[name])
     system = artifacts.get(image.system_recipe(mirror)).folder

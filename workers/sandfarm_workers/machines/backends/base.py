@@ -1,18 +1,20 @@
 """The interface of a back end."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Self
 
+from sandfarm_core.fleet.kinds import HostFacts
 from sandfarm_core.records import Shape, Template
 from sandfarm_core.settings import Settings
 from sandfarm_core.states import Isolation
 from sandfarm_workers.host.machine import HostFolder, Machine, Mount
 from sandfarm_workers.machines.agent import AgentCaller
 from sandfarm_workers.machines.startup import StartupPlan
-from sandfarm_workers.machines.tools import tools_recipe
+from sandfarm_workers.machines.tools import interpreter_recipe, tools_recipe
 from sandfarm_workers.storage.artifacts import Artifact, Artifacts
 
 Volumes = Sequence[tuple[Mount, Path]]  # each with its image, whose folder `data` is what the sandbox sees
@@ -36,20 +38,42 @@ class Backend(ABC):
 
     isolation: ClassVar[Isolation]
     host_kind = ""  # Hosts of one kind can load each other's memory snapshots.
+    host_facts: HostFacts | None = None  # that kind, in words
 
-    def __init__(
-        self, settings: Settings, host: HostFolder, artifacts: Artifacts, kernel: Artifact | None = None
-    ) -> None:
+    def __init__(self, settings: Settings, host: HostFolder, artifacts: Artifacts, edition: str = "") -> None:
         self._settings = settings
         self._host = host
         self._artifacts = artifacts
         self.cache = artifacts.cache
-        recipe = tools_recipe(artifacts, settings.debian_mirror, kernel)
-        self._tools_key, self._tools = recipe.key, artifacts.get(recipe)
         self.agent = AgentCaller(self.isolation, settings.time_scale)
+        self._take_edition(edition)
+
+    def of_edition(self, edition: str) -> Self:
+        """A copy with another kernel and other tools. Make it the `latest`, and all new machines get those.
+
+        A start that is under way stays with its own copy: memory from one edition would be corrupt beside the tools of
+        another.
+        """
+        other = copy.copy(self)
+        other._take_edition(edition)
+        return other
+
+    def _take_edition(self, edition: str, kernel: Artifact | None = None) -> None:
+        mirror = self._settings.debian_mirror
+        recipe = tools_recipe(self._artifacts, mirror, kernel, edition)
+        self._tools_key, self._tools = recipe.key, self._artifacts.get(recipe)
+        self.system_keys = {
+            "tools": interpreter_recipe(mirror).of_edition(edition).key
+        }  # of what has Debian's packages
+        self.edition = edition
+        self.latest: Backend = self
+
+    def prepare(self, blueprint: Blueprint) -> None:
+        """Do the slow part of a start ahead of it."""
+        self.latest._prepare(blueprint)
 
     @abstractmethod
-    def prepare(self, blueprint: Blueprint) -> Callable[[Machine], None]:
+    def _prepare(self, blueprint: Blueprint) -> Callable[[Machine], None]:
         """Fetch or make all that a start needs, which is slow only the first time.
 
         Returns the function that starts a machine. When that returns, the agent answers on the machine's
@@ -89,7 +113,7 @@ class Backend(ABC):
 
     @abstractmethod
     def _prepare_restore(self, blueprint: Blueprint, saved: Path, *, memory: bool) -> Callable[[Machine], None]:
-        """Like `prepare`, for what `save` wrote. No start-up is run, and processes stay frozen until `resume`."""
+        """Like `_prepare`, for what `save` wrote. No start-up is run, and processes stay frozen until `resume`."""
 
     def may_start_slowly(self, blueprint: Blueprint) -> bool:
         """Whether its start can wait for something other than this host, such as a user's readiness check."""
@@ -105,10 +129,10 @@ class Backend(ABC):
         self, blueprint: Blueprint, fetch: Callable[[], Path], *, memory: bool, volumes: Volumes = ()
     ) -> Machine:
         """With `memory`, the volumes must be those that it was saved with, byte for byte."""
-        return self._launch(lambda: self._prepare_restore(blueprint, fetch(), memory=memory), volumes)
+        return self._launch(lambda: self.latest._prepare_restore(blueprint, fetch(), memory=memory), volumes)
 
     def start(self, blueprint: Blueprint, volumes: Volumes = ()) -> Machine:
-        return self._launch(lambda: self.prepare(blueprint), volumes)
+        return self._launch(lambda: self.latest._prepare(blueprint), volumes)
 
     def _launch(self, prepare: Callable[[], Callable[[Machine], None]], volumes: Volumes) -> Machine:
         with self.cache.holding() as folders:

@@ -41,12 +41,12 @@ _AGENT_NICENESS = -10  # It must keep time for commands that use all of the CPU.
 class ContainerBackend(Backend):
     isolation = Isolation.CONTAINER
 
-    def __init__(self, settings: Settings, host: HostFolder, artifacts: Artifacts) -> None:
-        super().__init__(settings, host, artifacts)
+    def __init__(self, settings: Settings, host: HostFolder, artifacts: Artifacts, edition: str = "") -> None:
+        super().__init__(settings, host, artifacts, edition)
         if (settings.disk_mib_per_s or settings.disk_iops) and not loop_limits.is_possible():
             log.warning("the rate of sandboxes' disks is not limited, since this host's cgroups have no I/O controller")
 
-    def prepare(self, blueprint: Blueprint) -> Callable[[Machine], None]:
+    def _prepare(self, blueprint: Blueprint) -> Callable[[Machine], None]:
         return self._prepare_with(blueprint, disks.blank_disk(self.cache, blueprint.shape.disk_mib), is_saved=False)
 
     def warm_up(self, machine: Machine) -> None:

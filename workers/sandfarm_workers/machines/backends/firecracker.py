@@ -12,6 +12,7 @@ from typing import Literal
 import msgspec
 
 from sandfarm_core.errors import HostError, RequestError
+from sandfarm_core.fleet.kinds import HostFacts
 from sandfarm_core.records import Shape
 from sandfarm_core.sandboxes.shapes import choose_shape
 from sandfarm_core.settings import Settings
@@ -32,7 +33,7 @@ from sandfarm_workers.machines.backends.vmm import VSOCK, Vmm
 from sandfarm_workers.machines.kernel import INITRD, KERNEL, kernel_recipe
 from sandfarm_workers.machines.lazy.drives import ReleaseDrive, ReleaseDrives
 from sandfarm_workers.machines.namespace import GUEST_MAC, UPLINK
-from sandfarm_workers.storage.artifacts import Artifacts, Recipe, digest_of, folder_of
+from sandfarm_workers.storage.artifacts import Artifact, Artifacts, Recipe, digest_of, folder_of
 
 _ORIGIN, _WARMED = "origin.json", "warmed"
 _BOOT_S, _MOUNT_S, _CHORE_S = 60, 120, 1
@@ -61,14 +62,13 @@ class _Origin(msgspec.Struct, frozen=True, kw_only=True):
 class FirecrackerBackend(Backend):
     isolation = Isolation.MICROVM
 
-    def __init__(self, settings: Settings, host: HostFolder, artifacts: Artifacts) -> None:
+    def __init__(self, settings: Settings, host: HostFolder, artifacts: Artifacts, edition: str = "") -> None:
         require([jail_check(host.machines)])
         self._firecracker = find_firecracker(settings, artifacts.cache)
-        self._kernel = artifacts.get(kernel_recipe(settings.debian_mirror))
-        super().__init__(settings, host, artifacts, self._kernel)
+        super().__init__(settings, host, artifacts, edition)
         self._boot_arguments = f"{_BOOT_ARGUMENTS} max_processes={settings.max_processes}"
         cpu = cpu_info()
-        self._host_facts = {
+        self._kind_inputs = {
             "firecracker": self._firecracker.version,
             "architecture": platform.machine(),
             "host_kernel": platform.release(),
@@ -76,11 +76,19 @@ class FirecrackerBackend(Backend):
             "cpu_features": digest_of(sorted(cpu.get("flags", "").split())),
             "cpu_template": None,
         }
-        self.host_kind = digest_of(self._host_facts)
+        self.host_kind = digest_of(self._kind_inputs)
+        model = f"{cpu.get('model name')} (model {cpu.get('model')}, stepping {cpu.get('stepping')})"
+        self.host_facts = HostFacts(kernel=platform.release(), cpu=model, firecracker=self._firecracker.version)
         self._drives = ReleaseDrives(settings, host, artifacts)
         self._has_reflinks = has_reflinks(host.machines)
 
-    def prepare(self, blueprint: Blueprint) -> Callable[[Machine], None]:
+    def _take_edition(self, edition: str, kernel: Artifact | None = None) -> None:
+        recipe = kernel_recipe(self._settings.debian_mirror).of_edition(edition)
+        self._kernel = self._artifacts.get(recipe)
+        super()._take_edition(edition, self._kernel)
+        self.system_keys["kernel"] = recipe.key
+
+    def _prepare(self, blueprint: Blueprint) -> Callable[[Machine], None]:
         release, shape = self._drives.open(blueprint.release), blueprint.shape
         own = {"layers": release.layers, "disk_mib": shape.disk_mib, "startup": digest_of(blueprint.startup)}
         inputs, make = self._snapshot_inputs(shape) | own, partial(self._snapshot_template, release, blueprint)
@@ -198,7 +206,7 @@ class FirecrackerBackend(Backend):
             "kernel": self._kernel.digest,
             "boot_arguments": self._boot_arguments,
             "tools": self._tools.digest,
-            "host": self._host_facts,
+            "host": self._kind_inputs,
             "revision": 2,  # of the devices, and of the steps that lead to a snapshot
         }
 

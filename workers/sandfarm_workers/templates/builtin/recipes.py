@@ -31,9 +31,9 @@ rm /usr/lib/python3*/EXTERNALLY-MANAGED
 """
 
 
-def built_in_recipes(mirror: str) -> dict[str, Recipe]:
+def built_in_recipes(mirror: str, edition: str = "") -> dict[str, Recipe]:
     additions = {JUDGE_BIGCODEBENCH: judge_bigcodebench.ADDITION, **judge_languages.ADDITIONS}
-    return {
+    recipes = {
         BASE_TEMPLATE: base_recipe(mirror),
         POLYGLOT_TEMPLATE: polyglot_recipe(mirror),
         INTERPRETER_TEMPLATE: code_interpreter_recipe(mirror),
@@ -41,6 +41,7 @@ def built_in_recipes(mirror: str) -> dict[str, Recipe]:
         JUDGE_PYTHON: judge_python_recipe(mirror),
         **{name: _recipe(name, (*_PACKAGES, *more.packages), mirror, more) for name, more in additions.items()},
     }
+    return {name: recipe.of_edition(edition) for name, recipe in recipes.items()}
 
 
 def built_in_template(name: str, recipe: Recipe) -> Template:

@@ -57,9 +57,34 @@ const COLUMNS = {
   Actions: actions,
 };
 
+const KIND_COLUMNS = {
+  Kind: (kind) => code(kind.id.slice(0, 8)),
+  Kernel: (kind) => kind.kernel,
+  CPU: (kind) => kind.cpu,
+  Firecracker: (kind) => kind.firecracker,
+  Hosts: (kind) => kind.hosts,
+  Suspended: (kind) => kind.suspended,
+  Snapshots: (kind) => kind.snapshots,
+  Checkpoints: (kind) => kind.checkpoints,
+};
+
+const isStranded = (kind) => !kind.hosts && kind.suspended + kind.snapshots + kind.checkpoints > 0;
+
+function Kinds() {
+  const kinds = useLive(() => get("host-kinds")).value?.data ?? [];
+  const countedAt = kinds[0]?.counted_at;
+  return kinds.length > 0 && html`
+    ${kinds.filter(isStranded).map((kind) => html`<${Banner} key=${kind.id}>Some saves can start only from their disks,
+      since no host can load their memory. List them with ${code(`sandfarm host saves ${kind.id}`)}<//>`)}
+    <${Card} title="Saved memory, by kind of host" tools=${countedAt && html`<span class="muted">Counted ${moment(countedAt)}</span>`}>
+      <${Table} columns=${KIND_COLUMNS} records=${kinds} />
+    <//>`;
+}
+
 export function Hosts() {
   return html`<${Heading} title="Hosts" /><${Loaded} live=${useLive(() => get("hosts"))}>${({ data }) => html`
-    <${Card}><${Table} columns=${COLUMNS} records=${data} empty=${html`No hosts. Start one with ${code("sandfarm serve worker")}`} /><//>`}<//>`;
+    <${Card}><${Table} columns=${COLUMNS} records=${data} empty=${html`No hosts. Start one with ${code("sandfarm serve worker")}`} /><//>
+    <${Kinds} />`}<//>`;
 }
 
 function Tenants({ route }) {
@@ -67,7 +92,11 @@ function Tenants({ route }) {
     <${Card} title="Sandboxes" tools=${html`<span class="muted">Jobs, builds and shards here: ${number(plan.tasks)}</span>`}>${moves(plan)}<//>`}<//>`;
 }
 
-const FACTS = { ...without(COLUMNS, "Host", "State", "Actions"), "Last heard": (host) => moment(host.seen_at) };
+const FACTS = {
+  ...without(COLUMNS, "Host", "State", "Actions"),
+  Kind: (host) => host.kind && code(host.kind.slice(0, 8)),
+  "Last heard": (host) => moment(host.seen_at),
+};
 
 export const Host = () => html`<${Record}>${(host, route) => html`
   <${Title} noun="Host" name=${host.id} status=${status(host)}>${actions(host)}<//>
