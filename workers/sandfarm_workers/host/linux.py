@@ -3,11 +3,12 @@
 import ctypes
 import errno
 import fcntl
+import fnmatch
 import os
 import select
 import struct
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -125,12 +126,12 @@ def attached_loop_device(image: Path, mode: str = "r+b") -> Iterator[str]:
         yield name
 
 
-def loop_devices() -> dict[Path, Path]:
-    """Each attached loop device, and the file behind it."""
+def loop_devices(names: Iterable[str] | None = None) -> dict[Path, Path]:
+    """Each attached loop device, of those named or of all, and the file behind it."""
     devices = {}
-    for backing_file in Path("/sys/block").glob("loop*/loop/backing_file"):
-        with suppress(OSError):  # detached meanwhile
-            devices[Path("/dev", backing_file.parts[-3])] = Path(os.fsdecode(backing_file.read_bytes()[:-1]))
+    for name in fnmatch.filter(os.listdir("/sys/block"), "loop*") if names is None else names:
+        with suppress(OSError), open(f"/sys/block/{name}/loop/backing_file", "rb", 0) as file:  # if it is attached
+            devices[Path("/dev", name)] = Path(os.fsdecode(file.read()[:-1]))
     return devices
 
 

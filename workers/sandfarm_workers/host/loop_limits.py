@@ -45,19 +45,22 @@ class LoopLimits:
                 for direction in ("read", "write"):
                     _throttle(own, direction, device, mib_per_s, iops)
 
+    def device_of(self, image: Path) -> Path | None:
+        """Found by the machine's id and the image's name: the kernel may not show all of its path."""
+        attached = linux.loop_devices(self._names() or None)  # The first release kept no list.
+        return next((device for device, file in attached.items() if file.parts[-2:] == image.parts[-2:]), None)
+
     def _devices(self) -> list[str]:
         """Their numbers. Once the container has ended, another may have taken some."""
-        devices = [Path("/sys/block", name) for name in self._list.read_text().split()] if self._list.exists() else []
-        own = (None, self._list.parent.name)
-        return [(device / "dev").read_text().strip() for device in devices if _folder_behind(device) in own]
+        attached = linux.loop_devices(names := self._names())
+        taken = {device.name for device, file in attached.items() if file.parent.name != self._list.parent.name}
+        return [Path(f"/sys/block/{name}/dev").read_text().strip() for name in names if name not in taken]
 
-
-def _folder_behind(device: Path) -> str | None:
-    """Only its name: the kernel may not show all of the path."""
-    try:
-        return Path(os.fsdecode((device / "loop/backing_file").read_bytes())).parent.name
-    except OSError:
-        return None
+    def _names(self) -> list[str]:
+        try:
+            return self._list.read_text().split()
+        except FileNotFoundError:
+            return []
 
 
 def _throttle(cgroup: Path, direction: str, device: str, mib_per_s: int, iops: int) -> None:

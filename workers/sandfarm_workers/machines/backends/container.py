@@ -65,7 +65,7 @@ class ContainerBackend(Backend):
         machine.cgroup.begin_freezing()
 
     def disk_faults(self, machine: Machine) -> int:
-        return _faults_of(machine.disk) or machine.disk_faults
+        return _faults_of(machine, machine.disk) or machine.disk_faults
 
     def unflushed_bytes(self, machine: Machine) -> int:
         return machine.cgroup.unflushed_bytes()
@@ -81,7 +81,7 @@ class ContainerBackend(Backend):
         machine.loops.set(self._settings.disk_mib_per_s, self._settings.disk_iops)
 
     def save(self, machine: Machine, shape: Shape, folder: Path, *, memory: bool) -> str:
-        if not _flush(machine.disk):
+        if not _flush(machine, machine.disk):
             machine.disk_faults = 1
         copy_disk(machine.disk, folder / disks.DISK)
         if self.disk_faults(machine):  # What is left must still mount.
@@ -90,7 +90,8 @@ class ContainerBackend(Backend):
 
     def flush_volumes(self, machine: Machine) -> None:
         for slot, mount in enumerate(machine.mounts):
-            if not mount.is_read_only and (not _flush(machine.volume(slot)) or _faults_of(machine.volume(slot))):
+            image = machine.volume(slot)
+            if not mount.is_read_only and (not _flush(machine, image) or _faults_of(machine, image)):
                 machine.note_volumes_hurt()
         machine.require_sound_volumes()
 
@@ -181,23 +182,18 @@ def _delegate(cgroup: Path) -> None:
         os.chown(path, FIRST_ID, FIRST_ID)
 
 
-def _device_of(image: Path) -> Path | None:
-    """Found by the machine's id and the image's name: the kernel may not show all of its path."""
-    return next((device for device, file in linux.loop_devices().items() if file.parts[-2:] == image.parts[-2:]), None)
-
-
-def _faults_of(image: Path) -> int:
-    device = _device_of(image)
+def _faults_of(machine: Machine, image: Path) -> int:
+    device = machine.loops.device_of(image)
     counters = [Path("/sys/fs/ext4", device.name, name) for name in disks.FAULT_COUNTERS] if device else []
     return sum(int(counter.read_text()) for counter in counters if counter.exists())
 
 
-def _flush(image: Path) -> bool:
+def _flush(machine: Machine, image: Path) -> bool:
     """Make a frozen container's image consistent. Hosts will mount copies of it, so this is not left to the guest.
 
     Returns False if a write was lost. The kernel says so only once, and may have counted nothing.
     """
-    device, failures = _device_of(image), []
+    device, failures = machine.loops.device_of(image), []
     if device is None:
         raise HostError(f"its {image.name} is no longer mounted")
 

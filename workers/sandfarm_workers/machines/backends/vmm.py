@@ -1,5 +1,6 @@
 """One Firecracker process under its jailer."""
 
+import itertools
 import os
 import secrets
 import socket
@@ -7,7 +8,7 @@ import stat
 import subprocess
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 
 from sandfarm_core.errors import HostError
@@ -124,15 +125,14 @@ class Vmm:
         """Firecracker answers nothing while it waits for a read of a drive, and takes long to write a snapshot."""
         timeout_s = within_s or 10 * self._patience_s
         deadline = time.monotonic() + min(timeout_s, self._patience_s)
-        while True:
-            peer = socket.socket(socket.AF_UNIX)
+        with ExitStack() as unless_connected, linux.short_path(self._jail / _API) as path:
+            peer = unless_connected.enter_context(socket.socket(socket.AF_UNIX))
             peer.settimeout(timeout_s)
-            try:
-                with linux.short_path(self._jail / _API) as path:
-                    peer.connect(path)
-                return peer
-            except OSError:
-                peer.close()
-                if time.monotonic() > deadline or not self._machine.is_alive():
-                    raise
+            for attempt in itertools.count():  # Each is cheap, or they would slow the start that they wait for.
+                if not (number := peer.connect_ex(path)):
+                    break
+                if attempt % 50 == 0 and (time.monotonic() > deadline or not self._machine.is_alive()):
+                    raise OSError(number, os.strerror(number))
                 time.sleep(0.002)
+            unless_connected.pop_all()
+        return peer
