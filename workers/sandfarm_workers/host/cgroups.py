@@ -141,17 +141,17 @@ class Cgroup:
         One that is outside our PID namespace, as KVM's kernel threads are for a worker in a container, is listed as 0.
         To `kill`, that would mean the worker's own process group.
         """
-        folders = [Path(folder) for folder, _, _ in os.walk(self._file("pids.max").parent)]
-        return [int(pid) for folder in folders for pid in _read(folder / "cgroup.procs").split() if pid != "0"]
+        files = [f"{folder}/cgroup.procs" for folder, _, _ in os.walk(self._members.parent)]
+        return [int(pid) for file in files for pid in _read(file).split() if pid != "0"]
 
     def is_populated(self) -> bool:
         if is_v2():
             return self.has_threads()
-        return bool(set(_read(self._file("pids.max").with_name("cgroup.procs")).split()) - {"0"} or self.pids())
+        return bool(set(_read(self._members).split()) - {"0"} or self.pids())
 
     def has_threads(self) -> bool:
         """In the v2 hierarchy, which on a v1 host only containers join."""
-        return "populated 1" in _read(self.unified / "cgroup.events")
+        return "populated 1" in _read(f"{self.unified}/cgroup.events")
 
     def kill(self, timeout_s: float) -> None:
         """End every process. A machine's first process is the init of a PID namespace, and takes the rest along."""
@@ -180,13 +180,19 @@ class Cgroup:
                         raise HostError(f"the cgroup {folder} stays busy")
                     time.sleep(0.002)
 
+    @functools.cached_property
+    def _members(self) -> Path:
+        """Read every second, for every machine."""
+        return self._file("pids.max").with_name("cgroup.procs")
+
     def _file(self, name: str) -> Path:
         return ROOT.joinpath("" if is_v2() else name.partition(".")[0], self.name, name)
 
 
-def _read(path: Path) -> str:
+def _read(path: Path | str) -> str:
     try:
-        return path.read_text()
+        with open(path, "rb", 0) as file:
+            return file.read().decode()
     except OSError as error:
         if error.errno in (errno.ENOENT, errno.ENODEV, errno.EOPNOTSUPP):  # removed, or a cgroup of threads
             return ""
