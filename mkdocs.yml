@@ -37,6 +37,7 @@ plugins:
             merge_init_into_class: true
             show_bases: false
             show_if_no_docstring: true
+            show_labels: false
             show_root_full_path: false
             show_root_heading: true
             show_signature_annotations: true

@@ -19,6 +19,7 @@ from sandfarm_api.openapi.document import openapi_document
 from sandfarm_core import settings as settings_module
 
 Json = dict[str, Any]
+_NO_REAL_LIMIT = 1 << 30  # Such bounds only keep numbers in range.
 
 
 def on_page_markdown(markdown: str, **_: object) -> str:
@@ -131,9 +132,14 @@ def _content(message: Json) -> str:
 
 
 def _field(name: str, schema: Json, is_required: bool, place: str = "") -> tuple[str, str, str]:
-    default = f"Default: `{json.dumps(schema['default'])}`." if schema.get("default") not in (None, [], {}) else ""
-    kind = _type(schema) + (", required" if is_required else "")
-    return f"`{name}`{place}", kind, f"{schema.get('description', '')} {default}"
+    notes = [schema.get("description", "")]
+    if schema.get("default") not in (None, "", [], {}):
+        notes.append(f"The default is `{json.dumps(schema['default'])}`.")
+    units = {"maximum": "", "maxLength": " characters", "maxItems": " items", "maxProperties": " keys"}
+    for key, unit in units.items():
+        if schema.get(key, _NO_REAL_LIMIT) < _NO_REAL_LIMIT:
+            notes.append(f"At most {schema[key]:,.0f}{unit}.")
+    return f"`{name}`{place}", _type(schema) + (", required" if is_required else ""), " ".join(notes)
 
 
 def _type(schema: Json) -> str:

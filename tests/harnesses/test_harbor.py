@@ -1,7 +1,6 @@
 """Harbor, unchanged, through its E2B environment. It and its farm are in a network namespace with only loopback."""
 
 import json
-import re
 import shlex
 from contextlib import ExitStack
 
@@ -14,10 +13,11 @@ from sandfarm_core.network.policy import decode_policy
 from tests.support.fleet import Fleet
 from tests.support.harbor import push_image, run_job, write_task
 from tests.support.harnesses import harness_environment
-from tests.support.manual import examples
+from tests.support.manual import Reader, examples
 from tests.support.registry import Registry, folder, tar_of
 
-COMMAND, WITH_A_TEMPLATE = map(shlex.split, re.findall(r"^harbor (.*)", "".join(examples(__file__, "sh")), re.M))
+RUNNING, BUILDING, RUNNING_ON_THAT = "".join(examples(__file__, "sh")).splitlines()
+COMMAND, WITH_A_TEMPLATE = shlex.split(RUNNING)[1:], shlex.split(RUNNING_ON_THAT)[1:]
 
 
 @pytest.fixture(scope="module")
@@ -42,6 +42,7 @@ def project(offline_farm, tmp_path):
     env = harness_environment(**e2b_variables(offline_farm.url, key))
     with Client(offline_farm.url, key) as client:
         client.harbor = lambda *arguments: run_job(tmp_path, arguments, env)
+        client.key = key
         yield client
 
 
@@ -166,7 +167,9 @@ def test_a_task_runs_on_a_template_that_was_built_natively(offline_farm, project
     dockerfile = f"FROM {offline_farm.image}\nENV FLAVOUR=plum\nWORKDIR /app"
     task = {"solution": "echo $FLAVOUR > answer", "check": "grep plum /app/answer"}
     write_task(tmp_path / "tasks/app", environment={"Dockerfile": dockerfile}, **task)
-    project.templates.build("app", context=tmp_path / "tasks/app/environment")
+    reader = Reader(tmp_path)
+    reader.connect(offline_farm.url, project.key)
+    reader.run(BUILDING)
 
     assert project.harbor(*WITH_A_TEMPLATE) == [("app", 1)]
     assert len(list(project.templates.builds())) == 1
