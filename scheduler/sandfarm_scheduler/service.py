@@ -55,7 +55,7 @@ class _Scheduler:
         self._demand = DemandPublisher(store, settings.cloudwatch_namespace)
         self._duties = Duties(store.stats)
         self._watch = Watch()
-        self._chores_due_at = dict.fromkeys((self._look_around, self._tidy), 0.0)
+        self._watch_at = self._tidy_at = 0.0
 
     def run_while_connected(self, stopping: threading.Event) -> None:
         """Between two rounds, it only admits work when room is announced."""
@@ -86,7 +86,7 @@ class _Scheduler:
 
     def _do_round(self, agenda: Agenda, began_at: float) -> float:
         """Does what is due, and returns how soon the next round should begin."""
-        upkeep, watch, settings = self.upkeep, self._watch, self._settings
+        upkeep, settings = self.upkeep, self._settings
 
         def wait_s(key: str, delay_s: float = 0) -> float:
             return (agenda.first.get(key, math.inf) - agenda.now) / 1000 + delay_s
@@ -96,10 +96,6 @@ class _Scheduler:
             "expire": (wait_s("deadlines"), upkeep.expire_overdue),
             "rest_idle": (wait_s("idle"), upkeep.rest_idle),
             "fail_late_tasks": (wait_s("task-deadlines"), upkeep.fail_late_tasks),
-            "retry_lost_tasks": (
-                wait_s("tasks-due"),
-                lambda: watch.has_lasted(LEASE_S) and upkeep.retry_lost_tasks(watch.now),
-            ),
             "checkpoint": (wait_s("checkpoints"), upkeep.take_checkpoints),
             "redispatch": (wait_s("due"), upkeep.redispatch_stalled),
             "forget": (
@@ -107,18 +103,24 @@ class _Scheduler:
                 lambda: upkeep.forget_records(settings.retention_s, settings.evaluation_retention_s),
             ),
         }
-        for chores, interval_s in {self._look_around: _LONGEST_PAUSE_S, self._tidy: _TIDY_EVERY_S}.items():
-            if began_at >= self._chores_due_at[chores]:  # first, since a mass silence excuses lost tasks
-                self._chores_due_at[chores] = began_at + (0 if chores() else interval_s)
-        if self._duties.do(**{name: duty for name, (in_s, duty) in timed.items() if in_s <= 0}):
+        has_more = self._duties.do(**{name: duty for name, (in_s, duty) in timed.items() if in_s <= 0})
+        if began_at >= self._watch_at:
+            is_behind = self._look_around(has_lost_tasks=wait_s("tasks-due") <= 0)
+            self._watch_at, has_more = began_at + (0 if is_behind else _LONGEST_PAUSE_S), has_more or is_behind
+        if began_at >= self._tidy_at:
+            self._tidy_at = began_at + (0 if self._tidy() else _TIDY_EVERY_S)
+        if has_more:
             return 0
         soonest_s = 0 if agenda.has_queues else min(in_s for in_s, _ in timed.values())
         return min(max(soonest_s, _SHORTEST_PAUSE_S), _LONGEST_PAUSE_S)
 
-    def _look_around(self) -> bool:
+    def _look_around(self, *, has_lost_tasks: bool) -> bool:
         """Like every duty, it returns whether it left work undone."""
+        watch = self._watch
+        may_retry = has_lost_tasks and watch.has_lasted(LEASE_S)
         return self._duties.do(
-            judge_hosts=self._judge_hosts,
+            judge_hosts=self._judge_hosts,  # first, since a mass silence excuses lost tasks
+            retry_lost_tasks=lambda: may_retry and self.upkeep.retry_lost_tasks(watch.now),
             publish_demand=self._demand.publish_if_due,
             sample=self._store.stats.sample_if_due,
             count_saves=self._store.host_kinds.count_if_due,

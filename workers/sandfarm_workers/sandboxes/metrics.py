@@ -24,7 +24,6 @@ _SAMPLED = ("running", "paused")
 _AGENT_PATIENCE_S = 1
 _FIRST_SPAN_S = 0.2  # CPU use is a difference, so even the first sample needs two readings.
 _CLOCK_TRUSTED_S = 60  # Samples have Redis's time.
-_MOST_UNWRITTEN = 100_000  # while Redis is away
 
 Size = Annotated[int, Meta(ge=0)]
 
@@ -43,7 +42,7 @@ class Sampler:
         self._writer = UsageWriter(store.database, settings.metrics_interval_s)
         self._tenancy = tenancy
         self._meters: dict[Placement, _Meter] = {}
-        self._taken: deque[tuple[str, float, Usage]] = deque(maxlen=_MOST_UNWRITTEN)
+        self._taken: deque[tuple[str, float, Usage]] = deque()
         self._clock_read_at, self._clock_ms = -math.inf, 0
 
     def sample(self) -> None:
