@@ -81,6 +81,8 @@ class Egress:
         self._host_id = self._settings.host_id or (self._host.root / "id").read_text()
         self._links |= {each.id: _Link(each, each.tenant, may_be_diverted=True) for each in adopted if each.tenant}
         threading.Thread(target=self._follow_nudges, name="nudges", daemon=True).start()
+        with suppress(*_FAILURES, RedisError):  # A worker is not ready while its sandboxes have no way out.
+            self.look_after()
 
     @contextmanager
     def opening(self, machine: Machine) -> Iterator[dict[str, Any]]:
