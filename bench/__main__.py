@@ -21,12 +21,14 @@ from bench import (
     harbor,
     images,
     jobs,
+    large_fleet,
     lazy,
     memory,
     microvm,
     page,
     placement,
     polling,
+    redis_cost,
     rewards,
     saves,
     sustained,
@@ -68,6 +70,8 @@ OTHERS: dict[str, Benchmark] = {
     "polling": polling.run,
     "dashboard": dashboard.run,
     "placement": placement.run,
+    "redis": redis_cost.run,
+    "fleet": large_fleet.run,
     "faults": faults.run,
 }
 BENCHMARKS = ROWS | OTHERS

@@ -89,7 +89,11 @@ def farm_processes(farm: Path) -> set[int]:
     """An embedded farm's supervisor, and all that descends from it."""
     supervisor = StateFolder(farm).supervisor_pid()
     assert supervisor
-    found = [supervisor]
+    return with_descendants(supervisor)
+
+
+def with_descendants(ancestor: int) -> set[int]:
+    found = [ancestor]
     for pid in found:
         found.extend(_children(pid))
     return set(found)

@@ -13,8 +13,11 @@ class Work:
     cpu_s: float
     network_bytes: float
 
+    def __add__(self, other: "Work") -> "Work":
+        return Work(*(mine + theirs for mine, theirs in zip(astuple(self), astuple(other), strict=True)))
+
     def __sub__(self, other: "Work") -> "Work":
-        return Work(*(mine - theirs for mine, theirs in zip(astuple(self), astuple(other), strict=True)))
+        return self + other * -1
 
     def __mul__(self, factor: float) -> "Work":
         return Work(*(amount * factor for amount in astuple(self)))

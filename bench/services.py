@@ -1,4 +1,4 @@
-"""A Redis and an API with no worker behind them, for what is measured without real hosts."""
+"""A Redis, an API and a scheduler with no worker behind them, for what is measured without real hosts."""
 
 import os
 import secrets
@@ -28,6 +28,10 @@ class Server:
     @property
     def key(self) -> str:
         return self.env[variable("operator_key")]
+
+    def client(self) -> httpx.Client:
+        headers = {"Authorization": f"Bearer {self.key}"}
+        return httpx.Client(base_url=self.url, headers=headers, timeout=120, trust_env=False)
 
 
 def _start(
@@ -60,11 +64,20 @@ def start_server(stack: ExitStack, argv: list[str], env: dict[str, str], address
     raise RuntimeError(f"a server did not start: {log.read_text()[-2000:]}")
 
 
-def start_api(stack: ExitStack, redis: Settings) -> Server:
-    """It has one process."""
-    address = f"127.0.0.1:{free_port()}"
-    settings = {"redis_url": redis.redis_url, "object_store": redis.object_store, "api_listen": address}
-    settings |= {"operator_key": generate_api_key(), "signing_key": generate_key_pair()[0], "api_processes": "1"}
+def _environment(redis: Settings, **settings: str) -> dict[str, str]:
+    settings |= {"redis_url": redis.redis_url, "object_store": redis.object_store}
     env = {name: value for name, value in os.environ.items() if not name.startswith("SANDFARM_")}
-    env |= {variable(name): value for name, value in settings.items()}
+    return env | {variable(name): value for name, value in settings.items()}
+
+
+def start_api(stack: ExitStack, redis: Settings) -> Server:
+    """It has one process, and its operator's key also opens `/metrics`."""
+    address, key = f"127.0.0.1:{free_port()}", generate_api_key()
+    keys = {"operator_key": key, "metrics_token": key, "signing_key": generate_key_pair()[0]}
+    env = _environment(redis, api_listen=address, api_processes="1", **keys)
     return start_server(stack, [*SANDFARM, "serve", "api"], env, address)
+
+
+def start_scheduler(stack: ExitStack, redis: Settings) -> int:
+    """Returns its process id. It gives up no host for an hour, since simulated ones pause between trials."""
+    return _start(stack, [*SANDFARM, "serve", "scheduler"], _environment(redis, host_timeout_s="3600"))[0].pid

@@ -19,7 +19,11 @@ KEPT = ROOT / ".cache" / f"objects-{RELEASE}"  # what is slow for it to build
 
 @pytest.fixture(scope="session")
 def released_code(workspace):
-    folder = workspace("released") / "code"
+    return export_release(workspace("released") / "code")
+
+
+def export_release(folder):
+    """Returns a PYTHONPATH."""
     folder.mkdir()
     archive = subprocess.run(["git", "archive", RELEASE, *PARTS], cwd=ROOT, capture_output=True, check=True).stdout
     subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
@@ -36,7 +40,7 @@ class ReleasedFleet(Fleet):
         if "object_store" not in settings:
             KEPT.mkdir(parents=True, exist_ok=True)
             self.objects = settings["object_store"] = Path(shutil.copytree(KEPT, folder / "objects"))
-        super().__init__(folder, api_processes=1, pool_size=0, **settings)
+        super().__init__(folder, **{"api_processes": 1, "pool_size": 0} | settings)
         self._code = code
         self.variables["PYTHONPATH"] = code
 
