@@ -114,6 +114,9 @@ def _dial(address: str) -> socket.socket:
     else:
         gateway = socket.create_connection((name, port), _CONNECT_S)
     gateway.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    # A gateway that gave the link up during a long cut will never say so, and a stream would wait for ever.
+    gateway.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    gateway.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 60)
     return gateway
 
 

@@ -25,8 +25,11 @@ _SENTINEL_TIMEOUT_S = 2
 _TRUSTED_FOR_S = 0.1  # A connection that answered this recently is not checked before it is used.
 # What a blocked client is told, and how Redis 6 reports READONLY from within a script.
 _DEMOTED = re.compile(r"^UNBLOCKED force unblock|-READONLY ")
+# Celery's consumer and subscriptions wait without a timeout, so the kernel must notice a link that has died silently.
+_GIVE_UP_AFTER_10_S = {socket.TCP_KEEPIDLE: 5, socket.TCP_KEEPINTVL: 1, socket.TCP_USER_TIMEOUT: 10_000}
 _COMMON_OPTIONS: dict[str, Any] = {
     "socket_keepalive": True,
+    "socket_keepalive_options": _GIVE_UP_AFTER_10_S,
     "protocol": 2,
     "retry": Retry(NoBackoff(), 0),  # A repeated action could apply twice.
 }
@@ -84,7 +87,7 @@ def pool_options(url_text: str, timeout_s: float = 10) -> dict[str, Any]:
     url = parse_redis_url(url_text)
     options = {"socket_timeout": timeout_s, "socket_connect_timeout": 5, **_COMMON_OPTIONS, **url.options}
     if "path" in options:
-        del options["socket_keepalive"]  # which is TCP's
+        del options["socket_keepalive"], options["socket_keepalive_options"]  # which are TCP's
     return options | {"connection_class": _connection_class(url_text)}
 
 
