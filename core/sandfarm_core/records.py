@@ -148,6 +148,7 @@ class Sandbox(Struct, frozen=True, kw_only=True):
     pending: OperationKind | None = None  # the kind of its latest operation, while that is open
     is_uploading: bool = False  # That operation no longer needs it to stand still.
     is_moving: bool = False  # A drain suspended it, and it has not run since.
+    taken_from: list[str] = []  # silent hosts, which may still be running it, until it runs again
     resets: int = 0  # rises when connections to its agent die, which they may do without being closed
     saved: SavedState | None = None  # from its suspension until it runs again
     source: SavedState | None = None  # what the open operation restores
@@ -328,6 +329,7 @@ class Task(TaskOrder, frozen=True, kw_only=True):
     created_at: int
     host: str | None = None
     started_at: int | None = None  # when the present attempt was claimed
+    taken_from: list[str] = []  # silent hosts, which may still be running an earlier attempt
     ended_at: int | None = None
     judged: int = 0
     result: str | None = None  # JSON, whose form depends on the kind

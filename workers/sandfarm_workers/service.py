@@ -30,6 +30,7 @@ from sandfarm_workers import consumer
 from sandfarm_workers.evaluations.shard import run_shard
 from sandfarm_workers.fleet import closing
 from sandfarm_workers.fleet.failover import FailoverRepair
+from sandfarm_workers.fleet.fence import ASK_EVERY_S, ENFORCE_EVERY_S, Fence
 from sandfarm_workers.fleet.heartbeats import Heartbeats
 from sandfarm_workers.fleet.offer import make_offer, refreshed
 from sandfarm_workers.gateway.identity import certificate_hash
@@ -38,6 +39,7 @@ from sandfarm_workers.host.cache import Cache
 from sandfarm_workers.host.disk_room import DiskRoom
 from sandfarm_workers.host.leases import Leases
 from sandfarm_workers.host.machine import HostFolder
+from sandfarm_workers.host.takeovers import Takeovers
 from sandfarm_workers.jobs.run import run_job
 from sandfarm_workers.machines.backends import preflight
 from sandfarm_workers.machines.backends.catalog import BACKENDS
@@ -113,7 +115,8 @@ def _serve(settings: Settings, host: HostFolder) -> None:
     updates = BuiltInUpdates(settings, host_id, store, artifacts, backend, templates.announce_built_in)
     saved_states = SavedStates(chunks, host)
     volumes = HostVolumes(store, backend, saved_states, room)
-    sandboxes = HostSandboxes(host_id, store, tenancy, saved_states, volumes)
+    takeovers = Takeovers(host_id, store, objects, settings.time_scale)
+    sandboxes = HostSandboxes(host_id, store, tenancy, saved_states, volumes, takeovers)
     saver = Saver(settings, store, backend, tenancy, saved_states, room, volumes)
     transitions = HostTransitions(settings, store, backend, tenancy, sandboxes, saver, room)
     runners: dict[TaskKind, Callable[[Attempt], Outcome]] = {
@@ -121,7 +124,7 @@ def _serve(settings: Settings, host: HostFolder) -> None:
         TaskKind.SHARD: run_shard,
         TaskKind.BUILD: partial(run_build, settings, artifacts),
     }
-    batch = BatchWork(runners, host_id, store, tenancy, leases, artifacts.cache, objects, volumes)
+    batch = BatchWork(runners, host_id, store, tenancy, leases, artifacts.cache, objects, volumes, takeovers)
     offer = replace(offer, gateway_certificate=certificate_hash(settings, host))
     gateway = GatewayProcess(listener, host, offer, settings.public_key)
     gateway.keep_running()
@@ -133,10 +136,11 @@ def _serve(settings: Settings, host: HostFolder) -> None:
     if backend.host_facts:
         store.host_kinds.describe(backend.host_kind, backend.host_facts)
 
-    heartbeats = Heartbeats(settings, lambda: refreshed(offer, host, backend, tenancy, room), leases)
+    fence = Fence(takeovers, tenancy, sandboxes.reconcile, batch.cut_short)
+    heartbeats = Heartbeats(settings, lambda: refreshed(offer, host, backend, tenancy, room), leases, fence)
     claimer = Claimer(host_id, store, leases)
     repair = FailoverRepair(store, tenancy, claimer, objects)
-    guard = DiskGuard(store, room, backend, tenancy, claimer, batch.cut_short)
+    guard = DiskGuard(store, room, backend, tenancy, claimer, batch.cut_short, fence.is_closed)
 
     leaving, stopping = threading.Event(), threading.Event()
     storing_delete = StoringDelete(tenancy, claimer, volumes, leaving)
@@ -156,6 +160,8 @@ def _serve(settings: Settings, host: HostFolder) -> None:
     sampler = Sampler(settings, store, tenancy)  # It knows which sandboxes are due.
     intervals_s: dict[Callable[[], None], float] = {
         heartbeats.send: _CHORE_INTERVAL_S,
+        fence.enforce: ENFORCE_EVERY_S,
+        **dict.fromkeys((fence.ask_redis, fence.ask_store), ASK_EVERY_S),
         guard.watch: WATCH_INTERVAL_S * settings.time_scale,
         guard.report: pace * _CHORE_INTERVAL_S / 2,
         **dict.fromkeys((look_after_host, egress.look_after, templates.look_after), pace * _CHORE_INTERVAL_S),
@@ -169,6 +175,7 @@ def _serve(settings: Settings, host: HostFolder) -> None:
 
     def offer_room() -> None:
         prepared.set()
+        fence.begin()
         for chore in chores:
             chore.start()
         log.info("worker ready", host=host_id, isolation=backend.isolation.value, gateway=offer.gateway)

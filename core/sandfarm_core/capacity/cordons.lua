@@ -14,6 +14,12 @@ local function note_failure(record, cause)
   record.failed_on[record.host] = {at = now, cause = cause}
 end
 
+-- For work that leaves a host without its word. The next host waits until that one must have stopped it.
+local function note_silence(record)
+  record.taken_from = record.taken_from or {}
+  table.insert(record.taken_from, record.host)
+end
+
 local function has_failed(host, record)
   return record.failed_on and record.failed_on[host.id]
 end
@@ -42,7 +48,7 @@ local function note_success(record)
       blame(hosts.load(id), failure)
     end
   end
-  record.failed_on = nil
+  record.failed_on, record.taken_from = nil, nil
 end
 
 local function lift(host)
@@ -50,4 +56,7 @@ local function lift(host)
   redis.call('ZREM', 'sf:cordoned', host.id)
 end
 
-return {note_failure = note_failure, has_failed = has_failed, note_success = note_success, lift = lift}
+return {
+  note_failure = note_failure, note_silence = note_silence, has_failed = has_failed, note_success = note_success,
+  lift = lift,
+}

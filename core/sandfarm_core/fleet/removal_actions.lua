@@ -1,5 +1,6 @@
 -- The action of `hosts.py` that gives a host up. It is a script of its own, since it needs much that heartbeats do not.
 
+local cordons = require('capacity.cordons')
 local hosts = require('capacity.hosts')
 local base = require('redis.base')
 local records = require('redis.records')
@@ -17,11 +18,12 @@ function actions.remove_host(request)
   end
   for _, id in ipairs(redis.call('SMEMBERS', key('host', host.id, 'sandboxes'))) do
     local sandbox = records.load('sandbox', id)
+    cordons.note_silence(sandbox)
     local settle = sandbox.state == 'starting' and lifecycle.fail_start or lifecycle.give_up
     settle(sandbox, 'host_lost', request.message)
   end
   for _, id in ipairs(redis.call('HKEYS', key('host', host.id, 'tasks'))) do
-    task_ending.retry_task(records.load('task', id), request.message)
+    task_ending.take_from_silent_host(records.load('task', id), request.message)
   end
   hosts.forget(host.id)
   return true

@@ -1,5 +1,6 @@
 -- How a task's attempt ends: with the task, or with another place in the queue.
 
+local cordons = require('capacity.cordons')
 local queues = require('capacity.queues')
 local records = require('redis.records')
 local builds = require('tasks.builds')
@@ -32,4 +33,11 @@ local function retry_task(task, cause, is_handed_back)
   queues.announce_room()
 end
 
-return {end_task = end_task, retry_task = retry_task}
+local function take_from_silent_host(task, cause, is_excused)
+  if task.started_at then
+    cordons.note_silence(task)
+  end
+  retry_task(task, cause, is_excused)
+end
+
+return {end_task = end_task, retry_task = retry_task, take_from_silent_host = take_from_silent_host}

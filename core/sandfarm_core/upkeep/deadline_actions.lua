@@ -1,5 +1,6 @@
 -- The actions of `deadlines.py`: what happens to a sandbox, an operation or a task whose time has come.
 
+local cordons = require('capacity.cordons')
 local fit = require('capacity.fit')
 local hosts = require('capacity.hosts')
 local kinds = require('capacity.kinds')
@@ -59,6 +60,7 @@ function actions.expire_next(request)
     end
     return operations.change(sandbox).operation
   elseif sandbox.state == 'starting' and sandbox.saved then
+    cordons.note_silence(sandbox)
     lifecycle.give_up(sandbox, 'start_failed', 'its host did not start it in time')
     return operations.change(sandbox).operation
   elseif sandbox.state == 'starting' then
@@ -138,7 +140,7 @@ end
 function actions.retry_next_lost_task(request)
   local id = due.first('tasks-due', request.as_of or now)
   if id then
-    task_ending.retry_task(records.load('task', id), 'its worker stopped', request.is_excused)
+    task_ending.take_from_silent_host(records.load('task', id), 'its worker stopped', request.is_excused)
     return true
   end
 end

@@ -6,7 +6,7 @@ It starts out unclaimed, as in the warm pool, and serves at most one sandbox. Th
     machines/ID/basis/      links to the files of the state that it was last saved as, or restored from
     machines/ID/claim.json  the sandbox that it serves
     machines/ID/env.json    that sandbox's variables, which Redis forgets once it runs
-    machines/ID/held        exists while it is frozen for want of room on the disk
+    machines/ID/held        exists while it is frozen for want of room on the disk, or by the fence
     machines/ID/loops       a container's loop devices
     machines/ID/mounts.json where its volumes, volume-SLOT.ext4, are mounted
     machines/ID/pins        the folders of the cache that it uses

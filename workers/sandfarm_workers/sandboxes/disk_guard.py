@@ -34,6 +34,7 @@ class DiskGuard:
     _tenancy: Tenancy
     _claimer: Claimer
     _cut_short: Callable[[Placement, str], bool]  # ends a task's attempt, and says whether the placement was one
+    _is_fenced: Callable[[], bool]  # The fence holds machines too.
 
     def __post_init__(self) -> None:
         self._sizes_when_low: dict[Placement, int] = {}
@@ -73,6 +74,8 @@ class DiskGuard:
         (sandbox,) = self._store.sandboxes.get_many([placement[0]])
         if sandbox is None or sandbox.state not in (SandboxState.RUNNING, SandboxState.PAUSED):
             return sandbox is None
+        if machine.is_held and self._is_fenced():
+            return False
         if machine.is_held and (self._is_low or self._room.is_low()):
             if not sandbox.is_held:
                 self._store.sandboxes.report_disk(sandbox, is_held=True)

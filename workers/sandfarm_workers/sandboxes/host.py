@@ -17,10 +17,11 @@ from sandfarm_core.states import EndReason, SandboxState
 from sandfarm_core.store import Store
 from sandfarm_workers.host.leases import Superseded, require
 from sandfarm_workers.host.machine import Tenant
+from sandfarm_workers.host.takeovers import Takeovers
 from sandfarm_workers.machines.backends.base import Volumes
 from sandfarm_workers.machines.startup import StartupFailed
 from sandfarm_workers.sandboxes.saved_states import SavedStates
-from sandfarm_workers.sandboxes.tenancy import Tenancy
+from sandfarm_workers.sandboxes.tenancy import HELD, Tenancy
 from sandfarm_workers.volumes.images import HostVolumes
 
 log = structlog.get_logger()
@@ -30,13 +31,20 @@ _READ_ALL_EVERY_S = 60
 
 class HostSandboxes:
     def __init__(
-        self, host_id: str, store: Store, tenancy: Tenancy, saved_states: SavedStates, volumes: HostVolumes
+        self,
+        host_id: str,
+        store: Store,
+        tenancy: Tenancy,
+        saved_states: SavedStates,
+        volumes: HostVolumes,
+        takeovers: Takeovers,
     ) -> None:
         self._host_id = host_id
         self._store = store
         self._tenancy = tenancy
         self._saved_states = saved_states
         self._volumes = volumes
+        self._takeovers = takeovers
         # What ended while no worker watched most likely ended with a restart of the host.
         self._found_dead = {placement for placement, machine in tenancy.machines().items() if not machine.is_alive()}
         self._read_all_at = 0.0
@@ -46,6 +54,8 @@ class HostSandboxes:
         sandbox = claim.sandbox
         self._tenancy.remove(sandbox.id, sandbox.epoch)  # from an attempt that was cut short
         try:
+            self._tenancy.remove_earlier(sandbox)
+            self._takeovers.outwait_earlier_hosts(sandbox)
             self.provide_machine(claim)
             require(self._store.sandboxes.mark_running(claim))
         except Superseded:
@@ -88,7 +98,7 @@ class HostSandboxes:
         # A rollback leaves volumes as they are, and only the machine that it replaces has all that was written.
         self._tenancy.pause(machine := self._tenancy.living_machine(sandbox))
         if machine.is_held:
-            raise HostError("its disk is nearly full")
+            raise HostError(HELD)
         return self._volumes.still_images(machine)
 
     def delete(self, deletion: Claim) -> None:

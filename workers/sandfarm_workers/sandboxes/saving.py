@@ -19,7 +19,7 @@ from sandfarm_workers.host.machine import ENV_FILE, Machine
 from sandfarm_workers.machines.backends.base import Backend
 from sandfarm_workers.sandboxes.disk_guard import audit_writes
 from sandfarm_workers.sandboxes.saved_states import SavedStates, folder_of
-from sandfarm_workers.sandboxes.tenancy import Tenancy
+from sandfarm_workers.sandboxes.tenancy import HELD, Tenancy
 from sandfarm_workers.volumes.images import Draft, HostVolumes
 
 
@@ -90,7 +90,7 @@ class Saver:
         suspends = claim.operation.kind is OperationKind.SUSPEND_SANDBOX
         self._tenancy.pause(machine)
         if machine.is_held:
-            raise HostError("its disk is nearly full")
+            raise HostError(HELD)
         keeps_volumes = self._flush_volumes(claim, machine)
         memory = memory and keeps_volumes  # It would not fit their last stored content.
         host_kind = self._backend.save(machine, sandbox.shape, folder, memory=memory)

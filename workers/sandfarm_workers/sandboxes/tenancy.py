@@ -11,7 +11,7 @@ import structlog
 from msgspec.structs import replace
 
 from sandfarm_core.errors import HostError
-from sandfarm_core.records import Sandbox, Shape, Template
+from sandfarm_core.records import Sandbox, Shape, Task, Template
 from sandfarm_core.settings import Settings
 from sandfarm_core.states import SandboxState
 from sandfarm_workers.host.machine import ENV_FILE, Machine, Tenant
@@ -23,6 +23,7 @@ from sandfarm_workers.network.egress import Egress
 log = structlog.get_logger()
 
 Placement = tuple[str, int]  # an id and an epoch
+HELD = "its disk is nearly full, or it has just been cut off from the farm"  # why a host holds a machine
 _READY_AGAIN_S = 30
 
 
@@ -112,10 +113,10 @@ class Tenancy:
             try:
                 machine.tenant = tenant
                 self._introduce(machine, template, env)
+                on_phase("switching")  # It may wait for Redis, and the fence does not know the machine yet.
                 self._backend.resume(machine)  # only now, so that its processes find their network ready
                 if not memory:
                     self._start_up_again(machine, template)
-                on_phase("switching")
                 replaced = self._install(machine, env)
             except BaseException:
                 self._destroy(machine)
@@ -183,6 +184,12 @@ class Tenancy:
             with self._lock:
                 if self.machine(tenant_id, epoch) is machine:
                     del self._machines[tenant_id, epoch]
+
+    def remove_earlier(self, record: Sandbox | Task) -> None:
+        """For one that was taken from this host, and has come back."""
+        for tenant_id, epoch in self.machines() if record.taken_from else ():
+            if tenant_id == record.id and epoch < record.epoch:
+                self.remove(tenant_id, epoch)
 
     def _destroy(self, machine: Machine) -> None:
         self._egress.close(machine)

@@ -50,7 +50,9 @@ class Attempt:
             images = partial(self.volumes.fetch, task) if task.mounts else None
             machine = self.tenancy.provide(Tenant.of(task, template.network), template, task.shape, env, volumes=images)
             self.volumes.note_start(task, machine)
-            if self.is_stopping():
+            # While it had no machine, this host may have been cut off, and the fence had nothing to stop.
+            (latest,) = self.store.tasks.get_many([task.id])
+            if self.is_stopping() or not latest or (latest.epoch, latest.host) != (task.epoch, task.host):
                 raise Superseded
             yield lambda: self.tenancy.agent.link(machine, _ANSWER_S)
         finally:

@@ -16,6 +16,7 @@ from sandfarm_core.storage.objects import ObjectStore, StoreUnreachable
 from sandfarm_core.store import Store
 from sandfarm_workers.host.cache import Cache
 from sandfarm_workers.host.leases import Leases, Superseded
+from sandfarm_workers.host.takeovers import Takeovers
 from sandfarm_workers.sandboxes.tenancy import Placement, Tenancy
 from sandfarm_workers.tasks.attempt import Attempt, Outcome
 from sandfarm_workers.volumes.images import Draft, HostVolumes
@@ -35,12 +36,13 @@ class BatchWork:
     _cache: Cache
     _objects: ObjectStore
     _volumes: HostVolumes
+    _takeovers: Takeovers
 
     def __post_init__(self) -> None:
         self._stopping = threading.Event()
         self._turns = threading.Condition()
         self._attempted: set[Placement] = set()
-        self._cut_short: dict[Placement, str] = {}  # and why
+        self._cut_short: dict[Placement, str | None] = {}  # and by what fault of this host
 
     def perform(self, task_id: str) -> None:
         """If this raises, the lease lapses and the scheduler queues the task again."""
@@ -64,12 +66,12 @@ class BatchWork:
                 except (HostError, OSError):  # One that will not go must not keep the others running.
                     log.exception("a machine could not be removed", task_id=tenant_id)
 
-    def cut_short(self, placement: Placement, cause: str) -> bool:
-        """Fail an attempt as its host's fault, whatever it makes of its machine's end. False if there is none."""
+    def cut_short(self, placement: Placement, fault: str | None = None) -> bool:
+        """End an attempt, whatever it makes of its machine's end. Only a `fault` counts. False if there is none."""
         with self._turns:
             if placement not in self._attempted:
                 return False
-            self._cut_short[placement] = cause
+            self._cut_short[placement] = fault
         self._tenancy.remove(*placement)
         return True
 
@@ -97,6 +99,8 @@ class BatchWork:
         objects = self._store.ledger.charging(self._objects, task.project, may_refuse=False)
         attempt = Attempt(task, self._store, objects, self._cache, self._tenancy, is_stopping, self._volumes, draft)
         try:
+            self._tenancy.remove_earlier(task)
+            self._takeovers.outwait_earlier_hosts(task)
             outcome = self._run_by_kind[task.kind](attempt)
             if placement in self._cut_short:
                 raise Superseded
@@ -105,7 +109,7 @@ class BatchWork:
             if is_outage := isinstance(error, (*OUTAGES, StoreUnreachable)):
                 log.warning("an attempt met an outage, and will be repeated", error=str(error))
                 self._stopping.wait(_OUTAGE_PAUSE_S)  # Its room stays taken, so the queue does not race round.
-            is_excused = is_outage or self._stopping.is_set()
+            is_excused = is_outage or self._stopping.is_set() or self._cut_short.get(placement, "") is None
             if self._store.tasks.retry(task, cause, is_handed_back=is_excused) and not is_excused:
                 log.exception("an attempt failed")
         else:
