@@ -36,7 +36,7 @@ class Namespace(ExitStack):
         with self.entered():
             run("ip", "-batch", "-", input="".join(f"{command}\n" for command in commands).encode())
 
-    def join(self, address: str, other: "Namespace", *their_addresses: str) -> None:
-        self.ip(f"link add wire type veth peer name wire netns /proc/{os.getpid()}/fd/{other._fd}")
+    def join(self, address: str, other: "Namespace", *their_addresses: str, wire: str = "wire") -> None:
+        self.ip(f"link add {wire} type veth peer name {wire} netns /proc/{os.getpid()}/fd/{other._fd}")
         for side, addresses in ((self, [address]), (other, their_addresses)):
-            side.ip(*(f"address add {each}/24 dev wire" for each in addresses), "link set wire up")
+            side.ip(*(f"address add {each}/24 dev {wire}" for each in addresses), f"link set {wire} up")

@@ -71,13 +71,17 @@ class Load:
         """See that each host has a sandbox with a process that is to outlast every fault."""
         lacking = {worker.host_id for worker in self._cluster.workers}
         lacking -= {each.sandbox.info.host for each in self.residents if each.sandbox.id not in self.may_be_lost}
-        spare, deadline = [], time.monotonic() + PATIENCE_S
+        self.residents += [Resident(sandbox) for sandbox in self.create_on(lacking)]
+
+    def create_on(self, hosts):
+        """A sandbox on each."""
+        lacking, wanted, spare, deadline = set(hosts), [], [], time.monotonic() + PATIENCE_S
         while lacking:
             assert time.monotonic() < deadline, f"nothing is placed on {lacking}"
             sandbox = self._client.create(lifetime=_LIFETIME_S)
             if sandbox.info.host in lacking:
                 lacking.remove(sandbox.info.host)
-                self.residents.append(Resident(sandbox))
+                wanted.append(sandbox)
             else:
                 spare.append(sandbox)
                 if len(spare) > 12:  # A host may be cordoned for a while.
@@ -85,6 +89,7 @@ class Load:
                     time.sleep(1)
         for sandbox in spare:
             sandbox.delete()
+        return wanted
 
     def submit_job(self, seconds):
         """Each attempt prints something else, so a second result would show."""

@@ -32,11 +32,11 @@ LONG = [*SHORT, "freeze_redis", "lose_worker", "fail_over"]
 
 
 class Scenario:
-    def __init__(self, cluster, s3, bucket, seed, pause_s=0.5):
+    def __init__(self, cluster, s3, bucket, seed, pause_s=0.5, injuries=Injuries):
         self._cluster, self._s3, self._bucket = cluster, s3, bucket
         self._redis, self._chance = cluster.store.database.redis, random.Random(seed)
         self.load = Load(cluster, seed, pause_s)
-        self._injuries = Injuries(cluster, s3, self.load, self._chance)
+        self.injuries = injuries(cluster, s3, self.load, self._chance)
         self._log = []
         self._stored_before = set(s3.keys(bucket, ""))
         self.inflicted = Counter()
@@ -52,7 +52,7 @@ class Scenario:
                     return
                 self._copy_log()  # Redis keeps only its end.
                 print(time.strftime("%T"), name, file=sys.stderr, flush=True)
-                getattr(self._injuries, name)()
+                getattr(self.injuries, name)()
                 self.inflicted[name] += 1
 
     def conclude(self):

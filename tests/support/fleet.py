@@ -54,9 +54,9 @@ class Fleet(ExitStack):
     def add_scheduler(self, name):
         return self._serve(name, "scheduler")
 
-    def add_worker(self, name, backend="container", *, wait=True, **settings):
+    def add_worker(self, name, backend="container", *, wait=True, address="127.0.0.1", **settings):
         gateway_port = lasting_port()
-        settings |= {"state_dir": self.folder / name, "host_id": name, "gateway_listen": f"127.0.0.1:{gateway_port}"}
+        settings |= {"state_dir": self.folder / name, "host_id": name, "gateway_listen": f"{address}:{gateway_port}"}
         host = HostFolder(load_settings(self._environment(**settings)))
         self.callback(host.clear)
         worker = self._serve(name, "worker", "--backend", backend, **settings)

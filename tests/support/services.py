@@ -26,9 +26,9 @@ S3_CREDENTIALS = {
 }
 
 
-def accepts_connections(port):
+def accepts_connections(port, host="127.0.0.1"):
     with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
+        return probe.connect_ex((host, port)) == 0
 
 
 def lasting_port():
@@ -43,10 +43,10 @@ def lasting_port():
 class RedisServer(Service):
     """`lines` are added to its configuration. With a `certificate`, it speaks only TLS."""
 
-    def __init__(self, folder, *lines, name="redis", certificate=None, is_sentinel=False):
+    def __init__(self, folder, *lines, name="redis", certificate=None, is_sentinel=False, host="127.0.0.1"):
         self.port = lasting_port()
-        self.url = f"redis://:{REDIS_PASSWORD}@127.0.0.1:{self.port}/0"
-        own = ["bind 127.0.0.1", f"port {self.port}", f"dir {folder}", f"requirepass {REDIS_PASSWORD}"]
+        self.url = f"redis://:{REDIS_PASSWORD}@{host}:{self.port}/0"
+        own = [f"bind {host}", f"port {self.port}", f"dir {folder}", f"requirepass {REDIS_PASSWORD}"]
         if not is_sentinel:
             own += [f"masterauth {REDIS_PASSWORD}", "appendonly yes", 'save ""', "repl-diskless-sync-delay 0"]
         if certificate:
@@ -85,10 +85,10 @@ def refusal(request, status, code):
 
 
 class S3Server(Service):
-    def __init__(self, folder):
+    def __init__(self, folder, host="127.0.0.1"):
         port, self.folder = lasting_port(), folder
-        self.endpoint = f"http://127.0.0.1:{port}"
-        self._port = port
+        self.endpoint = f"http://{host}:{port}"
+        self.port, self._host = port, host
         self.client = boto3.client(
             "s3",
             endpoint_url=self.endpoint,
@@ -102,8 +102,8 @@ class S3Server(Service):
     def _command(self):
         if not shutil.which("minio"):
             assert shutil.which("moto_server"), "there is no S3 server on the PATH; scripts/test installs one"
-            return ["moto_server", "--host", "127.0.0.1", "--port", self._port], {}
-        return ["minio", "server", "--quiet", "--address", f"127.0.0.1:{self._port}", self.folder / "data"], {
+            return ["moto_server", "--host", self._host, "--port", self.port], {}
+        return ["minio", "server", "--quiet", "--address", f"{self._host}:{self.port}", self.folder / "data"], {
             "MINIO_ROOT_USER": S3_CREDENTIALS["AWS_ACCESS_KEY_ID"],
             "MINIO_ROOT_PASSWORD": S3_CREDENTIALS["AWS_SECRET_ACCESS_KEY"],
             "MINIO_BROWSER": "off",
@@ -112,7 +112,7 @@ class S3Server(Service):
 
     def start(self):
         super().start()
-        self.wait_until(lambda: accepts_connections(self._port) and self._answers())
+        self.wait_until(lambda: accepts_connections(self.port, self._host) and self._answers())
 
     def _answers(self):
         try:
@@ -166,7 +166,7 @@ class SeaweedServer(S3Server):
         for part in ("master", "volume", "filer", "s3"):
             options |= {f"{part}.port": lasting_port(), f"{part}.port.grpc": lasting_port()}
         options |= {f"{part}.localSocket": self.folder / f"{part}.sock" for part in ("filer", "s3")}
-        options |= {"s3": "true", "s3.port": self._port, "s3.port.iceberg": 0, "s3.config": self.folder / "s3.json"}
+        options |= {"s3": "true", "s3.port": self.port, "s3.port.iceberg": 0, "s3.config": self.folder / "s3.json"}
         options |= {"volume.max": 1000, "master.volumeSizeLimitMB": 256}  # Each bucket takes several volumes.
         options |= {"volume.preStopSeconds": 0}
         return [weed, "server", *(f"-{name}={value}" for name, value in options.items())], {}
