@@ -97,7 +97,7 @@ services:
     pid: host
     cgroup: host
     volumes:
-      - workers:/var/lib/sandfarm
+      - ${WORKERS_DIR:-workers}:/var/lib/sandfarm
       - /sys/fs/cgroup:/sys/fs/cgroup
       - /dev:/dev # A container's own /dev lacks the loop and FUSE devices that are made after it starts.
     # It suspends its sandboxes when it is stopped, for which the scheduler must still run.

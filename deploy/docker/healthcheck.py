@@ -18,7 +18,8 @@ def scheduler_problem(settings: Settings) -> str | None:
 def worker_problem(settings: Settings) -> str | None:
     host_id = settings.host_id or (settings.state_path / "host" / "id").read_text()
     hosts = Store(settings).hosts
-    is_heard = hosts.get(host_id) and host_id not in hosts.silent_for(HOST_FRESH_S)
+    # The last heartbeat of the worker that this one replaces is still fresh, and says that it leaves.
+    is_heard = (host := hosts.get(host_id)) and not host.is_leaving and host_id not in hosts.silent_for(HOST_FRESH_S)
     return None if is_heard else f"{host_id} sends no heartbeat"
 
 

@@ -1,6 +1,7 @@
 """docker-compose.yml, as Compose reads it and on a real engine, whose network has no way out."""
 
 import json
+import re
 import shutil
 import stat
 import subprocess
@@ -92,11 +93,45 @@ def test_a_farm_loses_nothing_when_each_container_is_killed_and_replaced(images,
         compose("up", "--wait", "--scale=worker=1")
         eventually(lambda: usage.hosts() == open_hosts(client))  # They have moved, with nobody using them.
 
+        unit = (ROOT / "deploy/docker/sandfarm-compose.service").read_text()
+        start_unit, stop_unit = re.findall(r"(?m)^Exec\w+=(.*)", unit)
+        compose.follow(f"cd /; {stop_unit}")
+        assert not any(cgroup_of(state_dir).unified.exists() for state_dir in compose.state_dirs())
+        compose.follow(f"cd /; {start_unit}")
+        usage.check()
+
         compose("down")
         assert len(compose.state_dirs()) == 3
         assert not any(cgroup_of(state_dir).unified.exists() for state_dir in compose.state_dirs())
         compose("up", "--wait")
         usage.check()
+
+
+BUILD = """
+from pathlib import Path
+from sandfarm_core.storage.objects import FolderStore
+from sandfarm_workers.host.cache import Cache
+from sandfarm_workers.machines import kernel, tools
+from sandfarm_workers.storage.artifacts import Artifacts
+from sandfarm_workers.storage.chunk_store import ChunkStore
+from sandfarm_workers.templates.builtin.recipes import base_recipe
+artifacts = Artifacts(ChunkStore(FolderStore(Path("/state/objects")), Cache(Path("/state/cache"))), lambda _: None)
+for recipe in (base_recipe(""), tools.tools_recipe(artifacts, "", artifacts.get(kernel.kernel_recipe("")))):
+    print(*(file.name for file in artifacts.get(recipe).folder.glob("*.squashfs")))
+"""
+
+
+@pytest.mark.full
+@pytest.mark.timeout(2400)
+def test_the_workers_image_can_build_what_a_new_farm_needs(images, workspace):
+    """The farm above cannot reach Debian's mirror, and is given these."""
+    with Engine(workspace("first-start") / "engine", None) as docker:
+        docker("load", "--input", images.with_name("worker.tar"))
+        options = ["--rm", "--privileged", "--pid=host", "--network=host", "--volume=/state"]
+
+        built = docker("run", *options, "sandfarm-worker", "python", "-c", BUILD, timeout=1800)
+
+    assert built.split() == ["image.squashfs"] * 2
 
 
 def test_new_secrets_are_private_and_valid_and_never_replace_others(secrets_file):

@@ -8,6 +8,7 @@ import pytest
 from sandfarm import Client, SandboxEnded
 from tests.support.fleet import leftovers
 from tests.support.processes import eventually
+from tests.support.services import accepts_connections
 
 
 @pytest.mark.full
@@ -60,10 +61,17 @@ def test_a_worker_that_takes_its_sandboxes_with_it_suspends_them_first(own_fleet
     worker.process.terminate()
     assert worker.process.wait(120) == 0
     assert [sandbox.refresh().state for sandbox in sandboxes] == ["suspended"] * 2
-    worker.host.clear()  # as the end of its container does
+    assert not worker.host.keeper.cgroup.pids()
     worker.start()
 
     assert [sandbox.files.read("kept").decode() for sandbox in sandboxes] == [sandbox.id for sandbox in sandboxes]
+
+    worker.kill()
+    worker.start()
+    worker.wait_until(lambda: accepts_connections(worker.gateway_port))  # which is early in its start
+    worker.process.terminate()
+    assert worker.process.wait(120) == 0
+    assert [sandbox.refresh().state for sandbox in sandboxes] == ["suspended"] * 2
 
 
 @pytest.mark.full

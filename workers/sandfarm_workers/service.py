@@ -28,7 +28,7 @@ from sandfarm_core.tokens import TicketChecker
 from sandfarm_core.tracing import configure_tracing
 from sandfarm_workers import consumer
 from sandfarm_workers.evaluations.shard import run_shard
-from sandfarm_workers.fleet import closing
+from sandfarm_workers.fleet.closing import Closing
 from sandfarm_workers.fleet.failover import FailoverRepair
 from sandfarm_workers.fleet.fence import ASK_EVERY_S, ENFORCE_EVERY_S, Fence
 from sandfarm_workers.fleet.heartbeats import Heartbeats
@@ -93,6 +93,7 @@ def serve(settings: Settings) -> None:
 
 
 def _serve(settings: Settings, host: HostFolder) -> None:
+    closing = Closing(host.has_tenants, consumer.stop) if settings.suspend_on_stop else None
     store = Store(settings)
     with suppress(RedisError):  # It may come later, and is then checked.
         store.database.require_no_eviction()
@@ -199,9 +200,8 @@ def _serve(settings: Settings, host: HostFolder) -> None:
         OperationKind.CHECKPOINT_SANDBOX: claimer.handler("saving", transitions.save),
         **dict.fromkeys(TaskKind, batch.perform),
     }
-    if settings.suspend_on_stop:
-        closing.reopen(store, host_id)
-        closing.suspend_before_stopping(store, host_id, lambda: bool(tenancy.machines()), consumer.stop)
+    if closing:
+        closing.prepare(store, host_id)
     tenancy.pool.start()
     try:
         # An outage of Redis is no attempt's fault, so each waits it out, and then goes on where it was.

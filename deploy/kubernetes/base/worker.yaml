@@ -7,6 +7,7 @@ spec:
   replicas: 1 # one for each node that is to run sandboxes
   strategy:
     rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+  minReadySeconds: 15
   progressDeadlineSeconds: 4500
   selector:
     matchLabels: {app.kubernetes.io/name: sandfarm, app.kubernetes.io/component: worker}
@@ -19,6 +20,8 @@ spec:
       nodeSelector: {sandfarm/kvm: "true"}
       tolerations:
         - {key: sandfarm/worker, operator: Exists, effect: NoSchedule}
+        - {key: node.kubernetes.io/disk-pressure, operator: Exists} # It guards its disk itself.
+      priorityClassName: system-node-critical # The kubelet would evict any other without time to move its sandboxes.
       affinity:
         podAntiAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:
@@ -82,3 +85,13 @@ spec:
             matchLabels: {app.kubernetes.io/component: api}
       ports:
         - port: gateway
+---
+apiVersion: v1
+kind: ResourceQuota # Some clusters admit critical pods only where a quota names them.
+metadata:
+  name: workers
+spec:
+  hard: {pods: "10000"}
+  scopeSelector:
+    matchExpressions:
+      - {scopeName: PriorityClass, operator: In, values: [system-node-critical]}

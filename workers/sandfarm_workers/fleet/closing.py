@@ -26,37 +26,46 @@ def reopen(store: Store, host_id: str) -> None:
         store.hosts.set_draining(host_id, False)
 
 
-def suspend_before_stopping(
-    store: Store, host_id: str, has_sandboxes: Callable[[], bool], stop: Callable[[], None]
-) -> None:
-    """Make SIGTERM and SIGINT wait for the sandboxes to be suspended. A second signal stops the worker at once."""
-    has_begun, is_stopping = threading.Event(), threading.Event()
+class Closing:
+    """Makes SIGTERM and SIGINT wait for the sandboxes to be suspended. A second signal stops the worker at once."""
 
-    def try_suspending() -> str | None:
-        try:
-            return suspend_all(store, host_id, lambda: True)
-        except RedisError as error:
-            return trouble_with(error)
-        except RequestError:  # The farm has given this host up, and its sandboxes with it.
-            return None
+    def __init__(self, has_sandboxes: Callable[[], bool], stop: Callable[[], None]) -> None:
+        self._has_sandboxes, self._stop = has_sandboxes, stop
+        self._is_asked, self._is_stopping = threading.Event(), threading.Event()
+        self._can_suspend = False
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, self._on_signal)
 
-    def close() -> None:
+    def prepare(self, store: Store, host_id: str) -> None:
+        """A signal that came while the worker was starting has waited for this."""
+        reopen(store, host_id)
+        self._can_suspend = True
+        threading.Thread(target=self._close, args=(store, host_id), name="closing", daemon=True).start()
+
+    def _on_signal(self, *_: object) -> None:
+        if self._is_asked.is_set() or not (self._can_suspend or self._has_sandboxes()):
+            self._is_stopping.set()
+            self._stop()
+        self._is_asked.set()
+
+    def _close(self, store: Store, host_id: str) -> None:
+        self._is_asked.wait()
         log.info("suspending the sandboxes before stopping")
-        while (problem := try_suspending()) and has_sandboxes():  # Giving up would only lose them sooner.
+        # Giving up would only lose them sooner.
+        while (problem := _try_suspending(store, host_id)) and self._has_sandboxes():
             log.error("some sandboxes are not suspended yet", cause=problem)
             time.sleep(_AGAIN_AFTER_S)
-        if not is_stopping.is_set():
+        if not self._is_stopping.is_set():
             os.kill(os.getpid(), signal.SIGTERM)
 
-    def on_signal(*_: object) -> None:
-        if has_begun.is_set():
-            is_stopping.set()
-            stop()
-        has_begun.set()
-        threading.Thread(target=close, name="closing", daemon=True).start()
 
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, on_signal)
+def _try_suspending(store: Store, host_id: str) -> str | None:
+    try:
+        return suspend_all(store, host_id, lambda: True)
+    except RedisError as error:
+        return trouble_with(error)
+    except RequestError:  # The farm has given this host up, and its sandboxes with it.
+        return None
 
 
 def suspend_all(store: Store, host_id: str, go_on: Callable[[], bool]) -> str | None:

@@ -41,19 +41,29 @@ class NamespaceKeeper:
     def _process(self) -> Path:
         with self._starting:
             found = (Path(f"/proc/{pid}") for pid in self.cgroup.pids())
-            if ready := next((process for process in found if (process / "root" / _MACHINES).exists()), None):
+            if ready := next(filter(self._sees_the_machines, found), None):
                 return ready
-            self.cgroup.kill(self._patience_s)  # one whose start was cut short
+            self.cgroup.kill(self._patience_s)  # one whose start was cut short, or whose folder has been replaced
             linux.in_disposable_thread(self._start)
             return Path(f"/proc/{self.cgroup.pids()[0]}")
 
+    def _sees_the_machines(self, process: Path) -> bool:
+        try:
+            return self._machines.samefile(process / "root" / _MACHINES)
+        except OSError:
+            return False
+
     def _start(self) -> None:
+        program = self._machines.with_name("sandfarm-keeper")  # By this name, `killall cat` does not end it.
+        program.unlink(missing_ok=True)
+        program.symlink_to("/bin/cat")
         linux.enter_private_mounts()
         linux.unshare(linux.CLONE_NEWNET)
         ends = os.pipe()  # It gets both, and so never reads to the end.
         with open(ends[0], "rb", 0) as reading, open(ends[1], "wb", 0) as writing:
             keeper = subprocess.Popen(
-                ["/bin/cat"],
+                ["cat"],
+                executable=program,
                 stdin=reading,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,

@@ -99,10 +99,11 @@ class BuiltInUpdates:
     def _build(self, edition: str) -> None:
         """Templates that nobody has used yet are left for their first use, as ever."""
         recipes = built_in_recipes(self._settings.debian_mirror, edition)
+        backend = self._tried(edition)  # first, so that one that cannot boot leaves little in the store
         for template in self._store.templates.all():
             if template.name in recipes and self._date_of(template.release):
                 self._artifacts.stored(recipes[template.name])
-        dates = self._dates(self._tried(edition), {name: recipe.key for name, recipe in recipes.items()})
+        dates = self._dates(backend, {name: recipe.key for name, recipe in recipes.items()})
         self._editions.publish(edition, [built_in_template(name, recipe) for name, recipe in recipes.items()], dates)
 
     def _tried(self, edition: str) -> Backend:
