@@ -10,6 +10,7 @@ import pytest
 
 from sandfarm_api.server.open_links import MIN_IDLE_TIMEOUT_S
 from sandfarm_core.sandboxes.metrics import KEPT_S, SAMPLES_KEPT, Sample, Usage, UsageLog, UsageWriter
+from sandfarm_core.states import Isolation
 from sandfarm_guest.protocol import encode
 from sandfarm_workers.host.linux import short_path
 from tests.support.fleet import machine_of
@@ -56,6 +57,26 @@ def test_a_silent_or_lying_agent_spoils_only_its_own_numbers(own_fleet):
         assert all(sandbox.metrics.latest().memory_used_bytes > 0 for sandbox in (silent, garbled, liar))
         # Each of the silent one's samples takes the agent's whole timeout. A shared loop would keep the two level.
         eventually(lambda: len(honest.metrics.history()) > len(silent.metrics.history()) + 5)
+
+
+@pytest.mark.full
+def test_an_idle_container_is_seldom_woken_for_a_sample_and_a_change_shows_in_the_next(own_fleet):
+    fleet = own_fleet(metrics_interval_s=0.2)
+    worker = fleet.add_worker("one", pool_size=0)
+    sandbox = fleet.client.create(disk_mib=256)
+    cgroup = worker.host.cgroup.child(machine_of(worker, sandbox).name)
+
+    def after_samples(count):
+        wanted = len(sandbox.metrics.history()) + count
+        eventually(lambda: len(sandbox.metrics.history()) >= wanted)
+        return cgroup.cpu_seconds(Isolation.CONTAINER)
+
+    eventually(lambda: after_samples(1) == after_samples(3))
+    before = sandbox.metrics.latest().disk_used_bytes
+    sandbox.run("fallocate -l 50M file")
+    after_samples(2)  # The first may have been taken before.
+
+    assert sandbox.metrics.latest().disk_used_bytes - before >= 50 << 20
 
 
 def test_history_is_bounded_expires_and_is_cut_to_a_window(container_farm, box):

@@ -171,6 +171,8 @@ class Cgroup:
         """Remove the cgroup and those below it from every hierarchy: runc joins more than we limit."""
         deadline = time.monotonic() + timeout_s
         others = [] if is_v2() else [hierarchy / self.name for hierarchy in ROOT.iterdir()]
+        # Others would wait while the kernel lets go of a memory cgroup, which takes longer the more mounts there are.
+        others.sort(key=lambda top: top.is_relative_to(ROOT / "memory"))
         for top in filter(os.path.isdir, [self.unified, *others]):
             if _remove_if_idle(str(top)):  # Most have none below them.
                 continue

@@ -1,4 +1,4 @@
-"""Samples what each sandbox uses. Each sample is taken in a thread of its own, so a silent agent delays no other."""
+"""Samples what each sandbox uses. Each agent is asked in a thread of its own, so a silent one delays no other."""
 
 import math
 import threading
@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Annotated
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from sandfarm_core.errors import RequestError
 from sandfarm_core.records import Sandbox
@@ -24,6 +25,8 @@ _SAMPLED = ("running", "paused")
 _AGENT_PATIENCE_S = 1
 _FIRST_SPAN_S = 0.2  # CPU use is a difference, so even the first sample needs two readings.
 _CLOCK_TRUSTED_S = 60  # Samples have Redis's time.
+_SETTLING_S, _ANSWERING_CPU_S = 0.02, 0.005  # By then an agent has done with its answer, for at most so much CPU time.
+_MOST_REPEATS = 11  # The kernel may take memory back even from a container in which nothing runs.
 
 Size = Annotated[int, Meta(ge=0)]
 
@@ -59,7 +62,10 @@ class Sampler:
             if sandbox is None:  # a job, a shard or a build
                 due[placement].due_at = math.inf
         for placement, meter in due.items():
-            if meter.sandbox:
+            if meter.sandbox and (usage := meter.repeat_if_idle(machines[placement])):
+                self._taken.append((placement[0], time.monotonic(), usage))
+                meter.due_at = now + self._settings.metrics_interval_s
+            elif meter.sandbox:
                 meter.due_at = math.inf
                 arguments = meter, meter.sandbox, machines[placement], now
                 threading.Thread(target=self._take, args=arguments, daemon=True).start()
@@ -73,6 +79,8 @@ class Sampler:
             with suppress(OSError):  # The machine has just gone.
                 usage = meter.read(sandbox, machine)
                 self._taken.append((sandbox.id, time.monotonic(), usage))
+                if sandbox.isolation is Isolation.CONTAINER:
+                    meter.note_rest(machine, usage)
         finally:
             meter.due_at = began_at + self._settings.metrics_interval_s
 
@@ -95,6 +103,8 @@ class _Meter:
         self._patience_s = patience_s
         self._cpu_reading: tuple[float, float] | None = None
         self._report: _AgentReport | None = None
+        self._at_rest: tuple[float, Usage] | None = None  # its CPU time, and the sample that holds while that stays
+        self._repeats_left = 0
         self.due_at = 0.0
         self.sandbox: Sandbox | None = None
 
@@ -124,6 +134,25 @@ class _Meter:
             disk_total_bytes=disk,
             disk_used_bytes=_at_most(disk, report.disk_used if report else None),
         )
+
+    def note_rest(self, machine: Machine, usage: Usage) -> None:
+        assert self._cpu_reading
+        time.sleep(_SETTLING_S)
+        cpu_s = machine.cgroup.cpu_seconds(Isolation.CONTAINER)
+        if self._report and cpu_s - self._cpu_reading[1] < _ANSWERING_CPU_S:
+            self._at_rest, self._repeats_left = (cpu_s, replace(usage, cpu_percent=0.0)), _MOST_REPEATS
+
+    def repeat_if_idle(self, machine: Machine) -> Usage | None:
+        """A container that has used no CPU time has not changed, and is spared a thread and a word with its agent."""
+        with suppress(OSError):  # The machine has just gone.
+            if self._at_rest and self._repeats_left:
+                cpu_s, usage = self._at_rest
+                if machine.cgroup.cpu_seconds(Isolation.CONTAINER) == cpu_s:
+                    self._repeats_left -= 1
+                    self._cpu_reading = time.monotonic(), cpu_s
+                    return usage
+        self._at_rest = None
+        return None
 
     def _cpus_in_use(self, machine: Machine, isolation: Isolation) -> float:
         def reading() -> tuple[float, float]:
