@@ -8,6 +8,7 @@ import pytest
 from bench.docker import UNPACKED, WITHOUT_NETWORK
 from sandfarm_cli.hosting.lab.image import FIRECRACKER, SHARED_OBJECTS
 from tests.deploy.conftest import needs
+from tests.deploy.images import Engine
 from tests.deploy.usage import open_hosts
 from tests.support.fleet import Fleet
 from tests.support.processes import ROOT, eventually, output_of
@@ -19,12 +20,18 @@ WORDS = f"""export PATH=$PATH:/var/engine/usr/bin:/var/engine/usr/sbin HOME=/var
 cd {SHARED}; compose() {{ docker-compose --file docker-compose.yml --file lab.yml --env-file secrets.env "$@"; }}
 """
 # The lab's own worker makes way, and what it was told goes to the container's.
-START_ENGINE = f"""cp -a {SHARED}/programs /var/engine; ln -s /run /var/run; mkdir -p /var/lib
+START_ENGINE = f"""cp -a {SHARED}/programs /var/engine; ln -s /run /var/run; mkdir -p /var/lib/docker
+mount -o loop data.ext4 /var/lib/docker
 mount -t tmpfs idle /opt/code/sandfarm_cli; echo 'import signal; signal.pause()' > /opt/code/sandfarm_cli/__main__.py
 pkill -f '[s]erve worker'; while pgrep -f '[s]andfarm_workers' > /dev/null; do sleep 1; done
 echo '{{"deprecated-key-path": "/var/engine/key.json"}}' > /var/engine/daemon.json
 LD_LIBRARY_PATH=/var/engine/lib dockerd --config-file /var/engine/daemon.json {" ".join(WITHOUT_NETWORK)} > log 2>&1 &
 until docker version; do sleep 3; done"""
+WAIT_FOR_WORKER = """worker=$(docker ps --all --quiet)
+until docker logs $worker 2>&1 | grep 'worker ready'; do
+  [ $(docker inspect --format '{{.RestartCount}}' $worker) = 0 ] || { docker logs $worker; exit 1; }
+  sleep 10
+done"""
 
 
 def share_engine(folder, images, secrets_file):
@@ -36,7 +43,10 @@ def share_engine(folder, images, secrets_file):
             shutil.copy(line.split()[2], folder / "programs/lib")
     for file in (ROOT / "docker-compose.yml", secrets_file):
         shutil.copy(file, folder)
-    (folder / "worker.tar").hardlink_to(images.with_name("worker.tar"))
+    with Engine(scratch := folder / "scratch", None) as docker:  # The lab would take ten minutes to load the image.
+        docker("load", "--input", images.with_name("worker.tar"))
+    output_of("mkfs.ext4", "-q", "-d", scratch / "data", folder / "data.ext4", "3g")
+    shutil.rmtree(scratch)
 
 
 def test_a_containerised_worker_runs_microvms_and_is_restarted_among_them(images, secrets_file, workspace, prebuilt):
@@ -61,10 +71,12 @@ def test_a_containerised_worker_runs_microvms_and_is_restarted_among_them(images
             settings = dict(line.split("=", 1) for line in lines) | {"SANDFARM_HOST_ID": "contained"}
             volumes = [f"{path}:{path}" for path in (FIRECRACKER, SHARED_OBJECTS)]
             worker = {"environment": settings | {"SANDFARM_S3_ENDPOINT": ""}, "volumes": volumes, **changes}
-            worker |= {"network_mode": "host", "healthcheck": {"disable": True}}  # The check would use half of its CPU.
-            (objects / "engine/lab.yml").write_text(json.dumps({"services": {"worker": worker}}))
+            worker["healthcheck"] = {"disable": True}  # It would use half of the lab's CPU.
+            services = {name: {"network_mode": "host"} for name in ("worker", "scheduler", "redis", "s3")}
+            services["worker"] |= worker  # The lab's kernel has no bridges.
+            (objects / "engine/lab.yml").write_text(json.dumps({"services": services}))
             shell(f"compose up --detach --no-build --no-deps {' '.join(options)} worker")
-            shell("until compose logs worker | grep 'worker ready'; do sleep 10; done")
+            shell(WAIT_FOR_WORKER)
             eventually(lambda: "contained" in open_hosts(client), within_s=120)
 
         def create():
@@ -76,14 +88,14 @@ def test_a_containerised_worker_runs_microvms_and_is_restarted_among_them(images
         def is_whole(sandbox):
             return sandbox.run("cat /dev/shm/kept kept; pgrep -c sleep").stdout == "in memory\non disk\n1\n"
 
-        shell(f"{START_ENGINE}\ndocker load --input {SHARED}/worker.tar")
+        shell(START_ENGINE)
         client.request("POST", "/v1/hosts/emulated/drain")
         start_worker()
         running, suspended = create(), create()
         suspended.suspend()
         started_at = running.refresh().started_at
 
-        shell("docker rm --force $(compose ps --quiet worker)")  # with SIGKILL
+        shell("docker rm --force $(docker ps --quiet)")  # with SIGKILL
         start_worker()
         assert is_whole(running)
         assert running.refresh().started_at == started_at
@@ -97,7 +109,7 @@ def test_a_containerised_worker_runs_microvms_and_is_restarted_among_them(images
         assert is_whole(running)
         running.delete()
         assert (
-            shell("docker inspect --format '{{.RestartCount}} [{{.HostConfig.PidMode}}]' $(compose ps -q worker)")
+            shell("docker inspect --format '{{.RestartCount}} [{{.HostConfig.PidMode}}]' $(docker ps --quiet)")
             == "0 []\n"
         )
         eventually(lambda: not lab.shell("pgrep firecracker"))
