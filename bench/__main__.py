@@ -166,7 +166,7 @@ def main() -> None:
             options.workspace, options.farm = Path(workspace), Path(workspace, "farm")
             results = {name: measure(name, options) for name in SECTIONS.get(section, [section])}
         missed += [name for name, result in results.items() if result.missed]
-        for file in page.pages_with(section) if options.write else ():  # at once, since a whole run takes hours
+        for file in page.pages_with(section) if options.write else ():  # now, in case the run is cut short
             page.write_section(file, section, list(results.values()), machine)
     for file in [page.README, *page.MANUAL.rglob("*.md")] if options.write else ():
         try:
