@@ -27,6 +27,7 @@ from sandfarm_core.store import Store
 from sandfarm_core.tokens import TicketChecker
 from sandfarm_core.tracing import configure_tracing
 from sandfarm_workers import consumer
+from sandfarm_workers.evaluations.backlogs import Backlogs
 from sandfarm_workers.evaluations.shard import run_shard
 from sandfarm_workers.fleet.closing import Closing
 from sandfarm_workers.fleet.failover import FailoverRepair
@@ -122,7 +123,7 @@ def _serve(settings: Settings, host: HostFolder) -> None:
     transitions = HostTransitions(settings, store, backend, tenancy, sandboxes, saver, room)
     runners: dict[TaskKind, Callable[[Attempt], Outcome]] = {
         TaskKind.JOB: run_job,
-        TaskKind.SHARD: run_shard,
+        TaskKind.SHARD: partial(run_shard, Backlogs()),
         TaskKind.BUILD: partial(run_build, settings, artifacts),
     }
     batch = BatchWork(runners, host_id, store, tenancy, leases, artifacts.cache, objects, volumes, takeovers)

@@ -4,91 +4,107 @@ import json
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from functools import partial
-from itertools import groupby
+from contextlib import contextmanager
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import IO
 
 import msgspec
+import structlog
 
-from sandfarm_core.evaluations.judging import Judgement, Options, Sample, ShardResult, results_key
-from sandfarm_core.evaluations.problems import read_problem
+from sandfarm_core.evaluations.judging import Judgement, Options, ShardResult, results_key
+from sandfarm_core.evaluations.problems import Problem, read_problem
 from sandfarm_core.evaluations.programs import program_of
 from sandfarm_core.records import Evaluation
-from sandfarm_core.states import Verdict
+from sandfarm_core.states import OperationState, Verdict
 from sandfarm_core.storage.objects import read_span
+from sandfarm_workers.evaluations.backlogs import Backlogs, Batch, Judge, Topic, batches_in
 from sandfarm_workers.evaluations.bench import Bench
 from sandfarm_workers.evaluations.findings import FindingsStore
 from sandfarm_workers.evaluations.rules import settled
-from sandfarm_workers.host.leases import require
+from sandfarm_workers.host.leases import Superseded, require
 from sandfarm_workers.tasks.attempt import Attempt, Outcome
+
+log = structlog.get_logger()
 
 _PROGRESS_EVERY_S = 0.5
 _BLOCK_BYTES = 1 << 20
-_BATCH_SAMPLES = 16
 
 
-def run_shard(attempt: Attempt) -> Outcome:
-    shard, store = attempt.task, attempt.store
-    evaluation = store.evaluations.get(shard.project, shard.evaluation_id or "")
-    verdicts, known_faults = Counter[str](), 0
+def run_shard(backlogs: Backlogs, attempt: Attempt) -> Outcome:
+    shard = attempt.task
+    evaluation = attempt.store.evaluations.get(shard.project, shard.evaluation_id or "")
+    options = msgspec.json.decode(evaluation.options, type=Options)
     with attempt.cache.scratch() as scratch:
         # At once: an S3 connection would not last through the judging.
         _write(scratch / "samples", read_span(attempt.objects, shard.input))
-        with (scratch / "results").open("wb") as results:
-            reported_at = time.monotonic()
-            for judged, judgement in enumerate(_judgements(attempt, evaluation, scratch / "samples"), 1):
-                results.write(msgspec.json.encode(judgement) + b"\n")
-                verdicts[judgement.verdict] += 1
-                known_faults += judgement.is_known_fault
-                if time.monotonic() - reported_at > _PROGRESS_EVERY_S:
-                    require(store.tasks.report_progress(shard, judged))
-                    reported_at = time.monotonic()
-        attempt.objects.upload(results_key(shard), scratch / "results")
+        batches = batches_in(scratch / "samples", options.language)
+        with _judging(attempt, evaluation, options, batches) as judge:
+            with backlogs.offering(shard, batches):
+                judgements = (judgement for batch in batches for judgement in batch.finish(judge))
+                outcome = _record(attempt, judgements, scratch / "results")
+            attempt.objects.upload(results_key(shard), scratch / "results")
+            _help_out(attempt, evaluation, backlogs.open_to(shard), judge)
+    return outcome
+
+
+def _help_out(attempt: Attempt, evaluation: Evaluation, batches: list[Batch], judge: Judge) -> None:
+    """Not while shards are queued, which can use the room as well."""
+    last_shards = attempt.store.tasks.get_many(evaluation.shard_ids[-1:]) if batches else []
+    if any(last and last.state is OperationState.QUEUED for last in last_shards):
+        return
+
+    def judge_whole(batch: Batch) -> list[Judgement]:
+        judgements = list(judge(batch))
+        if attempt.is_stopping():  # They may show only that its sandbox was taken away.
+            raise Superseded
+        return judgements
+
+    try:
+        for batch in batches:
+            batch.take_over(judge_whole)
+    except Exception as error:  # Its own results stand, and the other shard will judge that batch itself.
+        log.warning("a shard stopped helping another", error=repr(error))
+
+
+def _record(attempt: Attempt, judgements: Iterator[Judgement], path: Path) -> Outcome:
+    verdicts, known_faults, reported_at = Counter[str](), 0, time.monotonic()
+    with path.open("wb") as results:
+        for judged, judgement in enumerate(judgements, 1):
+            results.write(msgspec.json.encode(judgement) + b"\n")
+            verdicts[judgement.verdict] += 1
+            known_faults += judgement.is_known_fault
+            if time.monotonic() - reported_at > _PROGRESS_EVERY_S:
+                require(attempt.store.tasks.report_progress(attempt.task, judged))
+                reported_at = time.monotonic()
     result = msgspec.json.encode(ShardResult(known_faults)).decode() if known_faults else None
     return Outcome(result, verdicts=verdicts)
 
 
-def _judgements(attempt: Attempt, evaluation: Evaluation, samples: Path) -> Iterator[Judgement]:
-    options = msgspec.json.decode(evaluation.options, type=Options)
+@contextmanager
+def _judging(attempt: Attempt, evaluation: Evaluation, options: Options, upcoming: list[Batch]) -> Iterator[Judge]:
+    @lru_cache(maxsize=1)
+    def turn_to(topic: Topic) -> Problem:
+        offset, size, language = topic
+        problem, read_cases = read_problem(partial(_read, problems), offset, size)
+        problem = settled(problem, options, language)
+        bench.hold(problem, read_cases, findings.get(offset, language), partial(findings.add, offset, language))
+        return problem
 
-    def setting_of(sample: Sample) -> tuple[int, int, str]:
-        return (
-            sample.problem.offset,
-            sample.problem.size,
-            sample.problem.language or sample.language or options.language,
-        )
+    def judge(batch: Batch) -> Iterator[Judgement]:
+        samples, problem = batch.samples(), turn_to(batch.topic)
+        rows = [json.loads(sample.row) for sample in samples if not sample.dropped]
+        judged = bench.judge([program_of(row, problem, batch.topic.language, problem.extract_code) for row in rows])
+        for sample in samples:
+            yield Judgement(Verdict.FAILED, sample.dropped) if sample.dropped else next(judged)
 
     with (
         _problems(attempt, evaluation).open("rb") as problems,
         FindingsStore(attempt, evaluation, options) as findings,
         Bench(attempt, options) as bench,
     ):
-        findings.fetch(dict.fromkeys((offset, language) for offset, _, language in map(setting_of, _samples(samples))))
-        for (offset, size, language), group in groupby(_samples(samples), setting_of):
-            problem, read_cases = read_problem(partial(_read, problems), offset, size)
-            problem = settled(problem, options, language)
-            bench.hold(problem, read_cases, findings.get(offset, language), partial(findings.add, offset, language))
-            for batch in _batches(group):
-                rows = [json.loads(sample.row) for sample in batch if not sample.dropped]
-                judged = bench.judge([program_of(row, problem, language, problem.extract_code) for row in rows])
-                for sample in batch:
-                    yield Judgement(Verdict.FAILED, sample.dropped) if sample.dropped else next(judged)
-
-
-def _batches(samples: Iterator[Sample]) -> Iterator[list[Sample]]:
-    batch: list[Sample] = []
-    for sample in samples:
-        batch.append(sample)
-        if len(batch) == _BATCH_SAMPLES or len(sample.row) > _BLOCK_BYTES // _BATCH_SAMPLES:
-            yield batch
-            batch = []
-    yield batch
-
-
-def _samples(path: Path) -> Iterator[Sample]:
-    with path.open("rb") as file:
-        yield from map(msgspec.json.Decoder(Sample).decode, file)
+        findings.fetch(dict.fromkeys((batch.topic.offset, batch.topic.language) for batch in upcoming))
+        yield judge
 
 
 def _read(file: IO[bytes], offset: int, size: int) -> Iterator[bytes]:
