@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import statistics
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -12,7 +13,7 @@ from bench.figures import Figure, Result, Series, Target, Unit
 from bench.harnesses import Files, Harness, Run
 from bench.humaneval import require_all_passed, write_samples
 from bench.meters import MemoryWatch, time_command
-from bench.tables import markdown_table, times
+from bench.tables import markdown_table, quantity, times
 from bench.verdicts import count_samples, read_verdicts, require_agreement
 from sandfarm import Client
 
@@ -41,7 +42,8 @@ def _evaluate(client: Client, options: argparse.Namespace, files: Files) -> Run:
     argv = [*SANDFARM, "eval", f"--problems={files.problems}", f"--samples={files.samples}", f"--out={results}"]
     seconds = time_command(argv, environment(options.farm))
     wait_for_full_pool(client)
-    return Run(seconds, read_verdicts(results))
+    cpu_s = [json.loads(line)["cpu_ms"] / 1000 for line in results.read_bytes().splitlines()]
+    return Run(seconds, read_verdicts(results), cpu_s)
 
 
 def _run_both(
@@ -54,7 +56,19 @@ def _run_both(
 
 def _figure(work: str, harness: str, pairs: Sequence[Pair]) -> Figure:
     ours, theirs = ([count_samples(run.verdicts) / run.seconds for run in side] for side in zip(*pairs, strict=True))
-    return Figure(Series(work, Unit.PER_SECOND, ours), Series(harness, Unit.PER_SECOND, theirs), Target(must=3, aim=5))
+    return Figure(Series(work, Unit.PER_SECOND, ours), Series(harness, Unit.PER_SECOND, theirs), Target(must=4, aim=6))
+
+
+def _floor(pairs: Sequence[Pair]) -> str:
+    """The samples' own work sets it: in all, shared among the cores, or that of the slowest."""
+    total, slowest = (statistics.median(of(ours.samples_cpu_s) for ours, _ in pairs) for of in (sum, max))
+    floor = max(total / len(os.sched_getaffinity(0)), slowest)
+    total_text, slowest_text, floor_text = (quantity(each, Unit.SECONDS) for each in (total, slowest, floor))
+    ratio = times(statistics.median(theirs.seconds for _, theirs in pairs) / floor)
+    return (
+        f"the samples' processes used {total_text} of CPU, and the slowest sample's {slowest_text}. "
+        f"So these cores need at least {floor_text}, which would be a ratio of {ratio}."
+    )
 
 
 def _copies_of_humaneval(options: argparse.Namespace, copies: int) -> Files:
@@ -99,6 +113,7 @@ def against_evalplus(options: argparse.Namespace) -> Result:
         "In a first run of HumanEval+, both sides compute the expected outputs; in a repeated one, both may reuse "
         "them. `evalplus` idles for up to 20 s between writing its results and exiting. Without that wait, the ratios "
         f"are {_without_idling(first, harness.idle_s[::2])} and {_without_idling(repeated, harness.idle_s[1::2])}."
+        f"\n\nIn a repeated run, {_floor(repeated)}"
     )
     return Result(figures, details)
 
@@ -111,7 +126,7 @@ def _without_idling(pairs: Sequence[Pair], idle_s: Sequence[float]) -> str:
 def against_livecodebench(options: argparse.Namespace) -> Result:
     whole = Files(*(options.data / name for name in LIVECODEBENCH))
     sets = {"LiveCodeBench, samples": whole, f"The same without {_SLOW_TASK}": _without_slow_task(whole, options)}
-    figures = []
+    figures, floors = [], []
     with running_farm(options.farm, options.backend) as client:
         for work, files in sets.items():
             with harnesses.livecodebench(files, options.livecodebench) as harness:
@@ -119,7 +134,8 @@ def against_livecodebench(options: argparse.Namespace) -> Result:
                 trials = range(options.trials or _TRIALS)
                 pairs = [_run_both(client, options, files, harness, _MAY_DIFFER) for _ in trials]
             figures.append(_figure(work, "LiveCodeBench's harness", pairs))
-    return Result(figures)
+            floors.append(_floor(pairs))
+    return Result(figures, f"In the first row, {floors[0]}\n\nIn the second, {floors[1]}")
 
 
 def _without_slow_task(files: Files, options: argparse.Namespace) -> Files:

@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -49,6 +49,7 @@ class Files:
 class Run:
     seconds: float
     verdicts: Verdicts
+    samples_cpu_s: Sequence[float] = ()  # which only Sandfarm tells
 
 
 class Harness(Protocol):
