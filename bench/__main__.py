@@ -179,7 +179,8 @@ def main() -> None:
     sys.exit(f"missed a target: {', '.join(missed)}" if missed else 0)
 
 
-try:
-    main()
-except KeyboardInterrupt:
-    sys.exit(130)
+if __name__ == "__main__":
+    try:
+        main()
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -22,7 +22,7 @@ OBJECTS = Path(__file__).parents[1] / ".cache" / "objects"
 POOL_SIZE = 2
 SANDFARM = [sys.executable, "-m", "sandfarm_cli"]
 NO_POOL = {"SANDFARM_POOL_SIZE": "0"}
-_INHERITED = ("SANDFARM_FIRECRACKER_DIR", "SANDFARM_DEBIAN_MIRROR")  # A host may have no other way to get these.
+_INHERITED = ("SANDFARM_FIRECRACKER_DIR", "SANDFARM_DEBIAN_MIRROR", "SANDFARM_TIME_SCALE")  # A host may need these.
 
 
 def environment(folder: Path) -> dict[str, str]:

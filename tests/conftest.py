@@ -2,6 +2,7 @@ import fcntl
 import os
 import shutil
 import signal
+from contextlib import contextmanager
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -20,10 +21,11 @@ from sandfarm_workers.templates.builtin.recipes import (
     polyglot_recipe,
 )
 from tests.support.fleet import Fleet
+from tests.support.kvm import farm_on_kvm
 from tests.support.processes import ROOT
 from tests.support.services import S3Server
 
-pytest_plugins = ["tests.support.projects", "tests.support.released", "tests.support.world"]
+pytest_plugins = ["tests.support.kvm", "tests.support.projects", "tests.support.released", "tests.support.world"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
@@ -52,6 +54,11 @@ def group_of(item):
     return next((group for group in COSTLY_GROUPS if group in names), f"{item.path.parent.name}.{item.path.stem}")
 
 
+def deselect(config, items, is_unwanted):
+    config.hook.pytest_deselected(items=list(filter(is_unwanted, items)))
+    items[:] = [item for item in items if not is_unwanted(item)]
+
+
 @pytest.hookimpl(tryfirst=True)  # xdist reads the groups in the same hook
 def pytest_collection_modifyitems(config, items):
     for item in items:
@@ -59,9 +66,9 @@ def pytest_collection_modifyitems(config, items):
             (reason,) = slow.args
             item.add_marker(pytest.mark.full(reason))
     if not config.getoption("--full"):
-        heavy = [item for item in items if item.get_closest_marker("full")]
-        config.hook.pytest_deselected(items=heavy)
-        items[:] = [item for item in items if item not in heavy]
+        deselect(config, items, lambda item: item.get_closest_marker("full"))
+    if config.getoption("--kvm"):
+        deselect(config, items, lambda item: group_of(item) != "lab_farm")
     for item in items:
         item.add_marker(pytest.mark.xdist_group(group_of(item)))
     items.sort(key=lambda item: item.get_closest_marker("last_on_its_farm") is not None)
@@ -105,7 +112,7 @@ def prebuilt(workspace):
     def make(*more, for_lab=False):
         recipes = [interpreter_recipe, base_recipe, *([kernel_recipe, system_recipe] if for_lab else []), *more]
         folder = workspace("objects") / "objects"
-        for recipe in (make_recipe("") for make_recipe in recipes):
+        for recipe in (make_recipe(os.environ.get("SANDFARM_DEBIAN_MIRROR", "")) for make_recipe in recipes):
             with (kept.parent / f"{recipe.key.replace('/', '-')}.lock").open("w") as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX)  # The other process of tests may be building it.
                 stored = artifacts.stored(recipe)
@@ -135,13 +142,21 @@ def container_farm(workspace, prebuilt, s3):
         yield fleet
 
 
-@pytest.fixture(scope="session")
-def lab_farm(workspace, prebuilt, s3):
-    bucket = s3.new_bucket("lab", copy_of=prebuilt(for_lab=True))
-    with Fleet(workspace("lab"), max_processes=256, host_timeout_s=300, **bucket) as fleet:
-        fleet.worker = fleet.start().add_worker("emulated", "lab", host_memory_mib=3072)
-        fleet.isolation, fleet.slowness, fleet.bucket = "microvm", 10, "lab"
+@contextmanager
+def farm_in_the_lab(folder, **settings):
+    with Fleet(folder, **settings) as fleet:
+        fleet.worker, fleet.slowness = fleet.start().add_worker("emulated", "lab", host_memory_mib=3072), 10
         running_labs["lab_farm"] = fleet
+        yield fleet
+
+
+@pytest.fixture(scope="session")
+def lab_farm(request, workspace, prebuilt, s3):
+    on_kvm = request.config.getoption("--kvm")
+    bucket = s3.new_bucket("lab", copy_of=prebuilt(kernel_recipe) if on_kvm else prebuilt(for_lab=True))
+    start = farm_on_kvm if on_kvm else farm_in_the_lab
+    with start(workspace("lab"), max_processes=256, host_timeout_s=300, **bucket) as fleet:
+        fleet.isolation, fleet.bucket = "microvm", "lab"
         yield fleet
 
 

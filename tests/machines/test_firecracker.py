@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from sandfarm import OperationFailed
-from tests.support.fleet import machine_of
+from tests.support.fleet import crash, machine_of
 from tests.support.humaneval import judge, recorded_samples
 from tests.support.processes import eventually
 
@@ -23,9 +23,9 @@ for line in sys.stdin:
 """
 
 WRITE_TO_A_CLONE = """
-import os, pathlib, tempfile
+import os, pathlib, sys, tempfile
 from sandfarm_workers.host import disk_copies, linux
-with tempfile.TemporaryDirectory(dir="/var") as folder:
+with tempfile.TemporaryDirectory(dir=sys.argv[1]) as folder:
     original, clone = pathlib.Path(folder, "original"), pathlib.Path(folder, "clone")
     with original.open("wb", 0) as file:
         for block in (32, 40, 48, 999):
@@ -65,7 +65,8 @@ def test_firecracker_runs_jailed(lab_farm):
 
 def test_no_data_of_a_clone_that_was_written_to_passes_for_a_hole(lab_farm):
     """The lab's kernel has this fault of XFS, which would leave pages out of a stored memory file."""
-    assert lab_farm.worker.shell(f"python3 -c {shlex.quote(WRITE_TO_A_CLONE)} 2>&1") == "32 40 48 999"
+    worker = lab_farm.worker
+    assert worker.shell(f"python3 -c {shlex.quote(WRITE_TO_A_CLONE)} {worker.host_root} 2>&1") == "32 40 48 999"
 
 
 def test_the_clock_is_right_long_after_the_snapshot(lab_farm, s3):
@@ -180,7 +181,7 @@ def emptied(lab_farm, s3):
         assert before.suspended.suspend().memory
 
         before.log_size = len(worker.output())
-        worker.shell(f"pid=$(pgrep -P 1 -x python3); kill -STOP $pid; rm -r {worker.host_root}/cache; kill -KILL $pid")
+        crash(worker, meanwhile=f"rm -r {worker.host_root}/cache")
         eventually(lambda: "worker ready" in worker.output()[before.log_size :], within_s=600)
         yield before
 

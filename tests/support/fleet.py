@@ -97,6 +97,16 @@ def _local_shell(script):
     return subprocess.run(["sh", "-c", script], capture_output=True, text=True, timeout=60).stdout.strip()
 
 
+def crash(worker, meanwhile):
+    """Stop the worker's own process, run a script on its host, kill the process, and let another start."""
+    is_here = worker.shell is _local_shell
+    pid = worker.process.pid if is_here else "$(pgrep -P 1 -f 'serve[ ]worker')"
+    worker.shell(f"pid={pid}; kill -STOP $pid; {meanwhile}; kill -KILL $pid")
+    if is_here:
+        worker.process.wait()
+        worker.start()
+
+
 def machine_of(worker, sandbox):
     """The folder of a sandbox's machine, as its host sees it, or None."""
     claim = worker.shell(f"grep -ls {sandbox.id} {worker.host_root}/machines/*/claim.json")
