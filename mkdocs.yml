@@ -65,6 +65,8 @@ nav:
       - hosting/kubernetes.md
       - hosting/systemd.md
       - hosting/aws.md
+      - hosting/other-clouds.md
+      - hosting/hardware-report.md
       - hosting/sizing.md
       - hosting/hosts.md
       - hosting/projects.md
