@@ -15,9 +15,11 @@ RENAMED = {
     "on_asyncio": "on_threads",
     "task_forwarder": "thread_forwarder",
     "aclose": "close",
+    "aiter_stream": "iter_stream",
     "anext": "next",
     "aread": "read",
     "enter_async_context": "enter_context",
+    "handle_async_request": "handle_request",
 }
 # Orders the imports, and shortens what asynchronous code must spell out, such as `yield from`.
 TIDYING = ["check", "--fix-only", "--unsafe-fixes", "--select", "I,C416,UP028"]

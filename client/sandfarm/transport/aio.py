@@ -1,4 +1,4 @@
-"""HTTP with retries. It does without httpx, which is slow to load."""
+"""HTTP with retries. It uses httpcore, the engine of httpx, because httpx itself is slow to load."""
 
 import json
 from collections import deque
@@ -10,9 +10,8 @@ import httpcore
 
 from sandfarm.errors import SandfarmError, unavailable
 from sandfarm.transport import on_asyncio as runtime
-from sandfarm.transport.calls import Call, LineReader, Page, T
+from sandfarm.transport.calls import BLOCK_BYTES, Call, LineReader, Page, T, as_bytes
 from sandfarm.transport.discovery import Connection
-from sandfarm.transport.link.aio import AsyncLink
 from sandfarm.transport.reach import Route
 from sandfarm.transport.retries import Backoff, Throttle
 
@@ -23,11 +22,11 @@ _HTTP_ERRORS = (httpcore.NetworkError, httpcore.TimeoutException, httpcore.Proto
 class AsyncResponse:
     """A reply whose body is yet to be read."""
 
-    def __init__(self, link: AsyncLink, call: Call[Any], status_code: int, headers: dict[str, str]) -> None:
-        self._body = link.body()
+    def __init__(self, raw: httpcore.Response, call: Call[Any]) -> None:
+        self._raw = raw
         self._call = call
-        self.status_code = status_code
-        self.headers = headers
+        self.status_code = raw.status
+        self.headers = {name.decode().lower(): value.decode("latin-1") for name, value in raw.headers}
         self.content = b""
 
     async def read(self) -> None:
@@ -42,7 +41,7 @@ class AsyncResponse:
 
     def iter_bytes(self) -> AsyncIterator[bytes]:
         """Yield each piece as soon as it arrives."""
-        return self._body
+        return self._raw.aiter_stream()
 
     async def iter_lines(self) -> AsyncIterator[str]:
         """A line that breaks off is not yielded."""
@@ -60,14 +59,16 @@ class AsyncTransport:
         self.connection = connection
         self.retry_for = retry_for
         self._route = Route(connection)
-        self._idle: deque[AsyncLink] = deque()
+        # The pool only makes connections. If it lent them too, it would poll every idle socket for each request.
+        self._pool = httpcore.AsyncConnectionPool(**self._route.pool_options, network_backend=runtime.NetworkBackend())
+        self._idle: deque[httpcore.AsyncConnectionInterface] = deque()
         self._is_closed = False
         runtime.close_when_dropped(self, self._idle)
 
     async def close(self) -> None:
         self._is_closed = True
         while link := self._take_idle():
-            await link.close()
+            await link.aclose()
 
     async def send(self, call: Call[T]) -> T:
         backoff = Backoff(self.retry_for if call.repeatable else 0)
@@ -112,15 +113,17 @@ class AsyncTransport:
         """Make one attempt that is not throttled, and leave the body to be read."""
         throttle = Throttle(call, self.retry_for)
         while True:
+            link = await self._borrow()
             try:
-                request, link = self._route.request(call), await self._borrow()
+                raw = await link.handle_async_request(self._route.request(call, _in_blocks))
                 try:
-                    response = AsyncResponse(link, call, *await link.send(request))
+                    response = AsyncResponse(raw, call)
                     if 200 <= response.status_code < 300:
                         yield response
                         return
                     await response.read()
                 finally:
+                    await raw.aclose()  # It closes the connection too, unless the body was read to its end.
                     await self._give_back(link)
             except _HTTP_ERRORS as error:
                 message = f"cannot reach the farm at {self.connection.url}: {str(error) or repr(error)}"
@@ -129,20 +132,20 @@ class AsyncTransport:
                 raise SandfarmError(f"{self.connection.url} does not answer like a farm", "bad_reply") from error
             await runtime.sleep(throttle.pause_after(response))
 
-    async def _borrow(self) -> AsyncLink:
+    async def _borrow(self) -> httpcore.AsyncConnectionInterface:
         while link := self._take_idle():
             if not link.has_expired():
                 return link
-            await link.close()
-        return await AsyncLink.connect(self._route)
+            await link.aclose()
+        return self._pool.create_connection(self._route.origin)
 
-    async def _give_back(self, link: AsyncLink) -> None:
-        if link.idle_since is not None and not self._is_closed and len(self._idle) < _MAX_IDLE:
+    async def _give_back(self, link: httpcore.AsyncConnectionInterface) -> None:
+        if link.is_idle() and not self._is_closed and len(self._idle) < _MAX_IDLE:
             self._idle.append(link)
         else:
-            await link.close()
+            await link.aclose()
 
-    def _take_idle(self) -> AsyncLink | None:
+    def _take_idle(self) -> httpcore.AsyncConnectionInterface | None:
         try:
             return self._idle.pop()
         except IndexError:  # Looking first would race with other threads.
@@ -152,3 +155,14 @@ class AsyncTransport:
 class AsyncFeature:
     def __init__(self, transport: AsyncTransport) -> None:
         self._transport = transport
+
+
+async def _in_blocks(body: Any) -> AsyncIterator[bytes]:
+    """httpcore copies the rest of a block after each partial send, and an empty block would end a chunked body."""
+    if isinstance(body, bytes):
+        for start in range(0, len(body), BLOCK_BYTES):
+            yield body[start : start + BLOCK_BYTES]
+    else:
+        async for piece in runtime.blocks_of(body):
+            async for block in _in_blocks(as_bytes(piece)):
+                yield block

@@ -58,7 +58,7 @@ def receive(websocket: "ClientConnection", timeout_s: float) -> str | bytes:
     return websocket.recv(timeout_s)
 
 
-def close_when_dropped(owner: object, links: Iterable[Any]) -> None:
+def close_when_dropped(owner: object, links: Iterable[httpcore.ConnectionInterface]) -> None:
     def close() -> None:
         for link in list(links):
             link.close()

@@ -1,5 +1,5 @@
 # Generated from aio.py by client/generate_sync.py. Change that file, not this one.
-"""HTTP with retries. It does without httpx, which is slow to load."""
+"""HTTP with retries. It uses httpcore, the engine of httpx, because httpx itself is slow to load."""
 
 import json
 from collections import deque
@@ -11,9 +11,8 @@ import httpcore
 
 from sandfarm.errors import SandfarmError, unavailable
 from sandfarm.transport import on_threads as runtime
-from sandfarm.transport.calls import Call, LineReader, Page, T
+from sandfarm.transport.calls import BLOCK_BYTES, Call, LineReader, Page, T, as_bytes
 from sandfarm.transport.discovery import Connection
-from sandfarm.transport.link.sync import Link
 from sandfarm.transport.reach import Route
 from sandfarm.transport.retries import Backoff, Throttle
 
@@ -24,11 +23,11 @@ _HTTP_ERRORS = (httpcore.NetworkError, httpcore.TimeoutException, httpcore.Proto
 class Response:
     """A reply whose body is yet to be read."""
 
-    def __init__(self, link: Link, call: Call[Any], status_code: int, headers: dict[str, str]) -> None:
-        self._body = link.body()
+    def __init__(self, raw: httpcore.Response, call: Call[Any]) -> None:
+        self._raw = raw
         self._call = call
-        self.status_code = status_code
-        self.headers = headers
+        self.status_code = raw.status
+        self.headers = {name.decode().lower(): value.decode("latin-1") for name, value in raw.headers}
         self.content = b""
 
     def read(self) -> None:
@@ -43,7 +42,7 @@ class Response:
 
     def iter_bytes(self) -> Iterator[bytes]:
         """Yield each piece as soon as it arrives."""
-        return self._body
+        return self._raw.iter_stream()
 
     def iter_lines(self) -> Iterator[str]:
         """A line that breaks off is not yielded."""
@@ -61,7 +60,9 @@ class Transport:
         self.connection = connection
         self.retry_for = retry_for
         self._route = Route(connection)
-        self._idle: deque[Link] = deque()
+        # The pool only makes connections. If it lent them too, it would poll every idle socket for each request.
+        self._pool = httpcore.ConnectionPool(**self._route.pool_options, network_backend=runtime.NetworkBackend())
+        self._idle: deque[httpcore.ConnectionInterface] = deque()
         self._is_closed = False
         runtime.close_when_dropped(self, self._idle)
 
@@ -111,15 +112,17 @@ class Transport:
         """Make one attempt that is not throttled, and leave the body to be read."""
         throttle = Throttle(call, self.retry_for)
         while True:
+            link = self._borrow()
             try:
-                request, link = self._route.request(call), self._borrow()
+                raw = link.handle_request(self._route.request(call, _in_blocks))
                 try:
-                    response = Response(link, call, *link.send(request))
+                    response = Response(raw, call)
                     if 200 <= response.status_code < 300:
                         yield response
                         return
                     response.read()
                 finally:
+                    raw.close()  # It closes the connection too, unless the body was read to its end.
                     self._give_back(link)
             except _HTTP_ERRORS as error:
                 message = f"cannot reach the farm at {self.connection.url}: {str(error) or repr(error)}"
@@ -128,20 +131,20 @@ class Transport:
                 raise SandfarmError(f"{self.connection.url} does not answer like a farm", "bad_reply") from error
             runtime.sleep(throttle.pause_after(response))
 
-    def _borrow(self) -> Link:
+    def _borrow(self) -> httpcore.ConnectionInterface:
         while link := self._take_idle():
             if not link.has_expired():
                 return link
             link.close()
-        return Link.connect(self._route)
+        return self._pool.create_connection(self._route.origin)
 
-    def _give_back(self, link: Link) -> None:
-        if link.idle_since is not None and not self._is_closed and len(self._idle) < _MAX_IDLE:
+    def _give_back(self, link: httpcore.ConnectionInterface) -> None:
+        if link.is_idle() and not self._is_closed and len(self._idle) < _MAX_IDLE:
             self._idle.append(link)
         else:
             link.close()
 
-    def _take_idle(self) -> Link | None:
+    def _take_idle(self) -> httpcore.ConnectionInterface | None:
         try:
             return self._idle.pop()
         except IndexError:  # Looking first would race with other threads.
@@ -151,3 +154,13 @@ class Transport:
 class Feature:
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
+
+
+def _in_blocks(body: Any) -> Iterator[bytes]:
+    """httpcore copies the rest of a block after each partial send, and an empty block would end a chunked body."""
+    if isinstance(body, bytes):
+        for start in range(0, len(body), BLOCK_BYTES):
+            yield body[start : start + BLOCK_BYTES]
+    else:
+        for piece in runtime.blocks_of(body):
+            yield from _in_blocks(as_bytes(piece))
