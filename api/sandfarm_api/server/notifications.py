@@ -5,10 +5,9 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
-import redis
 import structlog
+from redis import RedisError
 
 from sandfarm_core.redis.connections import trouble_with
 from sandfarm_core.redis.database import Database
@@ -67,12 +66,14 @@ class Notifications:
                 with self._database.redis.pubsub() as subscription:
                     subscription.subscribe(self._database.changes_channel)
                     while True:
-                        kind, *_, data = _next_message(subscription)
-                        if kind == b"subscribe":
+                        message = subscription.get_message(timeout=_QUIET_S)
+                        if message is None:
+                            subscription.ping()  # A dead connection shows only when written to.
+                        elif message["type"] == "subscribe":
                             self._wake(list(self._watchers))  # Anything may have happened meanwhile.
-                        elif kind == b"message":
-                            self._pass_on(*data.decode().split())
-            except redis.RedisError as error:
+                        elif message["type"] == "message":
+                            self._pass_on(*message["data"].decode().split())
+            except RedisError as error:
                 log.warning(trouble_with(error), error=str(error))
                 time.sleep(0.5)
 
@@ -87,12 +88,3 @@ class Notifications:
             for topic in topics:
                 for changed in self._watchers.get(topic, ()):
                     changed.set()
-
-
-def _next_message(subscription: Any) -> Any:
-    """`get_message` would poll the socket twice first, which under gevent costs more than all the rest."""
-    while True:
-        try:
-            return subscription.connection.read_response(timeout=_QUIET_S, disconnect_on_error=False)
-        except redis.TimeoutError:
-            subscription.ping()  # A dead connection shows only when written to.

@@ -16,7 +16,7 @@ from kombu.messaging import Producer
 from kombu.transport import redis as kombu_redis
 
 from sandfarm_core.records import Operation, Task
-from sandfarm_core.redis.connections import PlainClient, blocking_pool, pool_options
+from sandfarm_core.redis.connections import blocking_pool, pool_options
 from sandfarm_core.settings import Settings
 from sandfarm_core.states import OperationKind, TaskKind
 
@@ -58,7 +58,7 @@ class _Channel(kombu_redis.Channel):
 
     @cached_property
     def _sender(self) -> redis.Redis:
-        return PlainClient(connection_pool=self.pool)
+        return redis.Redis(connection_pool=self.pool)
 
     @contextmanager
     def conn_or_acquire(self, client: redis.Redis | None = None) -> Iterator[redis.Redis]:

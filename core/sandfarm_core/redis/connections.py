@@ -2,7 +2,6 @@
 
 import functools
 import os
-import queue
 import re
 import socket
 import threading
@@ -40,46 +39,10 @@ class CannotPersist(redis.ConnectionError):
 
 
 class _Pool(redis.BlockingConnectionPool):
-    """redis-py's own lending, with its events and metrics, takes a third of a command's time."""
-
-    def reset(self) -> None:
-        self._idle: queue.LifoQueue[Any] = queue.LifoQueue()
-        for _ in range(self.max_connections):
-            self._idle.put(None)  # room for one that is yet to be made
-        super().reset()  # type: ignore[no-untyped-call]
-
-    def get_connection(self, *_: Any, **__: Any) -> Any:
-        if self.pid != os.getpid():  # A fork must leave its parent's sockets alone.
-            self.reset()
-        try:
-            connection = self._idle.get(timeout=self.timeout)
-        except queue.Empty:
-            raise redis.ConnectionError("No connection available.") from None
-        try:
-            connection = connection or self.make_connection()  # type: ignore[no-untyped-call]
-            # Under gevent, the check for a closed connection costs as much as a command.
-            if time.monotonic() - connection.answered_at > _TRUSTED_FOR_S:
-                self.ensure_connection(connection)
-        except BaseException:
-            self._idle.put(connection)
-            raise
-        return connection
-
-    def release(self, connection: Any) -> None:
-        if connection.pid == self.pid:
-            self._idle.put(connection)
-
-
-class PlainClient(redis.Redis):
-    """Without the layer that repeats and measures commands. A connection that fails closes itself."""
-
-    def execute_command(self, *args: Any, **options: Any) -> Any:
-        connection: Any = self.connection_pool.get_connection()
-        try:
-            connection.send_command(*args)
-            return self.parse_response(connection, args[0], **options)  # type: ignore[no-untyped-call]
-        finally:
-            self.connection_pool.release(connection)
+    def ensure_connection(self, connection: Any) -> None:
+        """Under gevent, the check for a closed connection costs as much as a command."""
+        if time.monotonic() - connection.answered_at > _TRUSTED_FOR_S:
+            super().ensure_connection(connection)
 
 
 def pool_options(url_text: str, timeout_s: float = 10) -> dict[str, Any]:

@@ -16,7 +16,7 @@ import structlog
 from sandfarm_core.errors import SetupError
 from sandfarm_core.records import RECORD_VERSION
 from sandfarm_core.redis.actions import Actions, RegisteredScript
-from sandfarm_core.redis.connections import PlainClient, blocking_pool
+from sandfarm_core.redis.connections import blocking_pool
 from sandfarm_core.redis.linker import link
 from sandfarm_core.settings import Settings
 from sandfarm_core.states import MOVES
@@ -30,13 +30,13 @@ OUTAGES = (redis.ConnectionError, redis.TimeoutError)
 _REPEAT_AFTER_S = 0.5
 
 
-class _Client(PlainClient):
+class _Client(redis.Redis):
     """Repeats the commands of a thread that is patient, until Redis answers."""
 
     def execute_command(self, *args: Any, **options: Any) -> Any:
         while True:
             try:
-                return super().execute_command(*args, **options)
+                return super().execute_command(*args, **options)  # type: ignore[no-untyped-call]
             except OUTAGES:
                 if _thread.give_up is None or _thread.give_up.wait(_REPEAT_AFTER_S):
                     raise
