@@ -16,12 +16,14 @@ SCOPE is `fleet` or `project:P`.
 import math
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from sandfarm_core.records import Host, Version
+from sandfarm_core.redis.connections import CannotPersist
 from sandfarm_core.redis.database import DURATION_BOUNDS_MS, HOST_FRESH_S, Database
 from sandfarm_core.states import EvaluationOutcome, JobOutcome, OperationState, SandboxState, TaskKind
 
@@ -117,8 +119,9 @@ class Stats:
         )
 
     def _settle(self, project: str | None) -> None:
-        while self._actions.run_repeatable("settle", bool, project=project):
-            pass
+        with suppress(CannotPersist):  # While Redis's disk is full, the counts are as they were last settled.
+            while self._actions.run_repeatable("settle", bool, project=project):
+                pass
 
     def totals(self) -> Totals:
         self._settle(None)

@@ -82,7 +82,6 @@ def _transport_options(settings: Settings) -> dict[str, Any]:
         "socket_timeout": 10,
         "ack_emulation": False,  # It would cost two round trips a message, and the scheduler repeats what was lost.
         "priority_steps": [0],
-        "polling_interval": 4,  # for which an idle consumer blocks in Redis
     }
 
 

@@ -147,8 +147,10 @@ def write_setting(path: str | Path, value: object) -> None:
 def ends_within(pid: int, timeout_s: float) -> bool:
     try:
         handle = os.pidfd_open(pid)
-    except ProcessLookupError:
-        return True
+    except OSError as error:
+        if error.errno in (errno.ESRCH, errno.EINVAL):  # Some kernels give the second if it is reaped meanwhile.
+            return True
+        raise
     try:
         ended = select.poll()
         ended.register(handle, select.POLLIN)

@@ -182,6 +182,7 @@ class Egress:
                     if nudge.sandbox_id and link.is_awake:
                         self._give_trust(link)
             except (*_FAILURES, RedisError) as error:
+                link.revision = None  # so that it is tried again in a second
                 problems.append(str(error))
         self._nudges.answer(nudge, "; ".join(dict.fromkeys(problems)))
 

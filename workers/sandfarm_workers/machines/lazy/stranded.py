@@ -32,9 +32,7 @@ def fetch_for_stranded_servers(host: HostFolder, artifacts: Artifacts) -> None:
                 _complete(path, artifacts, lambda: not _has_stranded_server(host))
                 lacking.remove(path)
             except Exception as error:  # Redis and the store may be starting too.
-                log.warning(
-                    "an adopted microVM's image is not fetched yet", layer=path.parent.name, error=str(error)
-                )
+                log.warning("an adopted microVM's image is not fetched yet", layer=path.parent.name, error=str(error))
                 time.sleep(_AGAIN_AFTER_S)
 
 
