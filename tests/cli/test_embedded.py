@@ -140,7 +140,9 @@ def test_the_farm_waits_out_a_full_disk(sandfarm):
                     if second == 2:  # which the supervisor would like to mention
                         os.kill(pid_of(sandfarm, "serve\0scheduler"), signal.SIGKILL)
                 refused = httpx.post(f"{farm['url']}/v1/sandboxes", json={}, headers=headers, trust_env=False)
+                stats = httpx.get(f"{farm['url']}/v1/stats", headers=headers, trust_env=False)
             assert "Redis cannot write to its disk" in refused.text
+            assert stats.json()["sandboxes"]["running"] + stats.json()["sandboxes"]["paused"] == 1
 
             assert sandfarm("sandbox", "exec", sandbox_id, "--", "true")
             sandfarm("sandbox", "suspend", sandbox_id)
