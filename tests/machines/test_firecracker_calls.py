@@ -4,6 +4,7 @@ import ast
 import copy
 import inspect
 import json
+import os
 import re
 import socket
 from pathlib import Path
@@ -17,13 +18,9 @@ from sandfarm_workers.host.machine import HostFolder
 from sandfarm_workers.machines.backends.firecracker_release import VERSION, FirecrackerRelease
 from sandfarm_workers.machines.backends.vmm import Vmm
 from sandfarm_workers.machines.backends.vmm_api import VmmApi
-from tests.support.humaneval import DATA
 
-SOURCES = DATA / "firecracker"
 RELEASE = FirecrackerRelease(Path("firecracker"), Path("jailer"), VERSION)
 DEFAULTS = Settings()
-
-pytestmark = pytest.mark.skipif(not SOURCES.exists(), reason=f"Firecracker's specification is not in {SOURCES}")
 
 # Each method of VmmApi, with the arguments that take it down each of its paths and to the ends of its ranges.
 CALLS = {
@@ -44,9 +41,16 @@ CALLS = {
 
 
 @pytest.fixture(scope="module")
-def specification():
+def sources():
+    if not (checkout := os.environ.get("FIRECRACKER_SOURCE")):
+        pytest.skip(f"FIRECRACKER_SOURCE does not name a checkout of Firecracker {VERSION}")
+    return Path(checkout, "src")
+
+
+@pytest.fixture(scope="module")
+def specification(sources):
     """Made as strict as Firecracker, which refuses unknown fields. What is deprecated counts as gone."""
-    document = yaml.load((SOURCES / "firecracker.yaml").read_text(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+    document = yaml.safe_load((sources / "firecracker/swagger/firecracker.yaml").read_text())
     for definition in document["definitions"].values():
         if fields := definition.get("properties"):
             current = {name: it for name, it in fields.items() if "deprecated" not in it.get("description", "").lower()}
@@ -123,20 +127,20 @@ def test_a_wrong_request_would_be_noticed(specification):
         assert fault in "".join(faults_of(specification, *request))
 
 
-def flags_of(program):
+def flags_of(sources, program):
     """Each flag's name, to the source that declares it."""
-    source = (SOURCES / f"{program}-main.rs").read_text().partition("#[cfg(test)]")[0]
+    source = (sources / program / "src/main.rs").read_text().partition("#[cfg(test)]")[0]
     return dict(re.findall(r'Argument::new\("([\w-]+)"\)(.*?)\.help\(', source, re.DOTALL))
 
 
-def test_the_flags_exist_and_are_used_as_they_are_declared(tmp_path):
+def test_the_flags_exist_and_are_used_as_they_are_declared(sources, tmp_path):
     host = HostFolder(Settings(state_dir=str(tmp_path)))
     host.machines.mkdir(parents=True)
     argv = Vmm(host.new_machine(), RELEASE, 1).jailer_argv({"pids.max": "1", "memory.max": "1"})
     divide = argv.index("--")
 
     for program, words in {"jailer": argv[1:divide], "firecracker": argv[divide + 1 :]}.items():
-        declared, given, rest = flags_of(program), [], iter(words)
+        declared, given, rest = flags_of(sources, program), [], iter(words)
         for word in rest:
             assert word.startswith("--")
             given.append(name := word[2:])
