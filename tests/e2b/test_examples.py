@@ -14,9 +14,10 @@ EXPECTED = {
     "hello.py": "isolation:  container",
     "parallel.py": "4 squared is 16",
 }
+RUN_BY_THE_README = {"second_worker.py"}  # It needs an embedded farm.
 
 
-@pytest.mark.parametrize("name", sorted(path.name for path in (ROOT / "examples").glob("*.py")))
+@pytest.mark.parametrize("name", sorted({path.name for path in (ROOT / "examples").glob("*.py")} - RUN_BY_THE_README))
 def test_an_example_program_runs(e2b_farm, tmp_path, name):
     env = e2b_farm.e2b_environment | {"SANDFARM_URL": e2b_farm.url, "SANDFARM_API_KEY": e2b_farm.e2b_key}
 
