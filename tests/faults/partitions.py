@@ -41,13 +41,17 @@ class Partitions(Injuries):
                 self._cluster.wait_until_heard(victim)
                 self._load.wait_for_progress()
 
-    def _cut_for_long(self, name, peers, directions):
+    def _cut_for_long(self, name, peers, directions, restarts=False):
         """Until the host's work runs elsewhere. Another host loses its other links for longer than its timeout."""
         with self._trial(name) as (victim, sandbox, ticker, job_ticker), self._absence_of(victim):
             other = self._others(victim)[0]
             with self._work_on(other) as begin_saving, self._cluster.cut(victim, peers, directions):
                 with self._cluster.cut(other, set(EVERYTHING) - set(peers), directions):
                     begin_saving()
+                    if restarts:
+                        victim.kill()
+                        with victim.namespace.entered():
+                            victim.start()
                     eventually(lambda: self._store.hosts.get(victim.host_id) is None, PATIENCE_S)
                 eventually(lambda: sandbox.refresh().state == "running" and sandbox.info.notice, PATIENCE_S)
                 ticker.start_in(sandbox)  # A container comes back without its processes.
@@ -60,6 +64,7 @@ class Partitions(Injuries):
     cut_outward = partialmethod(_cut_for_long, "outward", ["redis"], ["out"])
     cut_both_ways = partialmethod(_cut_for_long, "both ways", ["redis"], BOTH)
     isolate = partialmethod(_cut_for_long, "isolated", EVERYTHING, BOTH)
+    isolate_and_restart = partialmethod(_cut_for_long, "restarted", EVERYTHING, BOTH, restarts=True)
 
     def isolate_for_a_lease(self):
         """The host returns before it is given up."""

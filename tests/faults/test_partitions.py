@@ -21,6 +21,7 @@ CUTS = [
     "cut_outward",
     "cut_both_ways",
     "isolate",
+    "isolate_and_restart",
     "isolate_for_a_lease",
     "cut_redis_from_all",
     "cut_open_connections",
@@ -48,7 +49,7 @@ def test_after_every_cut(run, check):
 
 
 @pytest.mark.parametrize("kind", ["job", "sandbox"])
-@pytest.mark.parametrize("cut", ["inward", "outward", "both ways", "isolated"])
+@pytest.mark.parametrize("cut", ["inward", "outward", "both ways", "isolated", "restarted"])
 def test_a_host_that_is_cut_off_stops_its_copy_before_another_starts(run, cut, kind):
     assert overlap_s(getattr(run[1][cut], kind)) < 0
 

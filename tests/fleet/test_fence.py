@@ -27,7 +27,7 @@ def takeovers(world, tmp_path):
 def fence_for(takeovers, machines):
     tenancy = SimpleNamespace(machines=machines.copy, remove=lambda *placement: machines.pop(placement))
     fence = Fence(takeovers, tenancy, lambda: None, lambda _: None)
-    fence.begin()
+    fence.ask_redis()
     return fence
 
 

@@ -117,6 +117,20 @@ def test_an_update_reaches_every_host_and_strands_nothing(own_fleet, prebuilt):
     assert ("building" in late.output(), fleet.store.hosts.get("late").edition) == (False, status["edition"])
 
 
+def test_a_restart_does_not_take_an_edition_that_fails_on_the_host(own_fleet, tmp_path):
+    fleet = own_fleet(pool_size=0, debian_mirror=f"copy://{tmp_path}/debian")
+    worker, editions = fleet.add_worker("only"), fleet.store.templates.editions
+    worker.stop()
+    editions.ask_for_new()
+    editions.publish(editions.state().wanted, [fleet.store.templates.find("base")], {})
+
+    worker.start()
+
+    eventually(lambda: "could not keep up" in worker.output(), within_s=60)
+    assert fleet.client.create().run("echo works").stdout == "works\n"
+    assert fleet.client.fleet.built_in().hosts_behind == ["only"]
+
+
 @pytest.mark.full
 def test_an_update_that_fails_says_why_and_changes_nothing(own_fleet, prebuilt, tmp_path):
     fleet = own_fleet(object_store=prebuilt(), pool_size=0, debian_mirror=f"copy://{tmp_path}/debian")

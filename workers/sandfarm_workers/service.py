@@ -96,8 +96,9 @@ def serve(settings: Settings) -> None:
 def _serve(settings: Settings, host: HostFolder) -> None:
     closing = Closing(host.has_tenants, consumer.stop) if settings.suspend_on_stop else None
     store = Store(settings)
-    with suppress(RedisError):  # It may come later, and is then checked.
-        store.database.require_no_eviction()
+    if not host.has_tenants():  # Those must not be left without a fence while Redis is silent.
+        with suppress(RedisError):  # It may come later, and is then checked.
+            store.database.require_no_eviction()
     host_id = settings.host_id or _remembered_host_id(host)
     TicketChecker(settings.public_key, host_id)  # A bad key should stop the worker, not only its gateway.
     listener = _listen(settings)
@@ -107,14 +108,14 @@ def _serve(settings: Settings, host: HostFolder) -> None:
     objects, recipes = open_object_store(settings), built_in_recipes(settings.debian_mirror)
     chunks = ChunkStore(objects, Cache(host.cache), store, settings.secrets_key)
     artifacts = Artifacts(chunks, log.info, recipes.values())
-    backend = BACKENDS[settings.backend](settings, host, artifacts, edition_at_start(store))
+    backend = BACKENDS[settings.backend](settings, host, artifacts, edition_at_start(store, host.edition))
     offer = make_offer(settings, host_id, backend, listener)
     egress = Egress(settings, host, store, backend.agent)
     tenancy, leases = Tenancy(settings, backend, egress, offer.memory_capacity_mib), Leases()
     tenancy.adopt(host.existing_machines())
     room = DiskRoom(host.machines, settings.disk_floor_mib)
     templates = TemplateUpkeep(settings, host, store, room, backend, tenancy.pool)
-    updates = BuiltInUpdates(settings, host_id, store, artifacts, backend, templates.announce_built_in)
+    updates = BuiltInUpdates(settings, host_id, host.edition, store, artifacts, backend, templates.announce_built_in)
     saved_states = SavedStates(chunks, host)
     volumes = HostVolumes(store, backend, saved_states, room)
     takeovers = Takeovers(host_id, store, objects, settings.time_scale)
@@ -131,20 +132,24 @@ def _serve(settings: Settings, host: HostFolder) -> None:
     gateway = GatewayProcess(listener, host, offer, settings.public_key)
     gateway.keep_running()
 
+    leaving, stopping = threading.Event(), threading.Event()
+    fence = Fence(takeovers, tenancy, sandboxes.reconcile, batch.cut_short)
+    fencing = [_repeating(fence.enforce, ENFORCE_EVERY_S, stopping), _repeating(fence.ask_store, ASK_EVERY_S, stopping)]
+    for chore in fencing:  # now, since the adopted sandboxes run, and this host may be cut off
+        chore.start()
     store.database.wait_until_reachable()
     egress.start(list(tenancy.machines().values()))
-    updates.catch_up()
+    fencing.append(asking_redis := _repeating(fence.ask_redis, ASK_EVERY_S, stopping))
+    asking_redis.start()
     templates.announce_built_in()
     if backend.host_facts:
         store.host_kinds.describe(backend.host_kind, backend.host_facts)
 
-    fence = Fence(takeovers, tenancy, sandboxes.reconcile, batch.cut_short)
     heartbeats = Heartbeats(settings, lambda: refreshed(offer, host, backend, tenancy, room), leases, fence)
     claimer = Claimer(host_id, store, leases)
     repair = FailoverRepair(store, tenancy, claimer, objects)
     guard = DiskGuard(store, room, backend, tenancy, claimer, batch.cut_short, fence.is_closed)
 
-    leaving, stopping = threading.Event(), threading.Event()
     storing_delete = StoringDelete(tenancy, claimer, volumes, leaving)
     store_upkeep = StoreUpkeep(store, chunks, stopping)
 
@@ -162,8 +167,6 @@ def _serve(settings: Settings, host: HostFolder) -> None:
     sampler = Sampler(settings, store, tenancy)  # It knows which sandboxes are due.
     intervals_s: dict[Callable[[], None], float] = {
         heartbeats.send: _CHORE_INTERVAL_S,
-        fence.enforce: ENFORCE_EVERY_S,
-        **dict.fromkeys((fence.ask_redis, fence.ask_store), ASK_EVERY_S),
         guard.watch: WATCH_INTERVAL_S * settings.time_scale,
         guard.report: pace * _CHORE_INTERVAL_S / 2,
         **dict.fromkeys((look_after_host, egress.look_after, templates.look_after), pace * _CHORE_INTERVAL_S),
@@ -177,7 +180,6 @@ def _serve(settings: Settings, host: HostFolder) -> None:
 
     def offer_room() -> None:
         prepared.set()
-        fence.begin()
         for chore in chores:
             chore.start()
         log.info("worker ready", host=host_id, isolation=backend.isolation.value, gateway=offer.gateway)
@@ -210,7 +212,7 @@ def _serve(settings: Settings, host: HostFolder) -> None:
         consumer.consume(settings, host_id, handlers, on_ready=offer_room, on_stop=leave)
     finally:
         stopping.set()
-        for chore in filter(threading.Thread.is_alive, chores):
+        for chore in filter(threading.Thread.is_alive, fencing + chores):
             chore.join()
         gateway.stop()
         egress.stop()

@@ -9,6 +9,7 @@ import math
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -16,6 +17,7 @@ import structlog
 
 from sandfarm_core.errors import HostError
 from sandfarm_core.redis.database import LEASE_S
+from sandfarm_workers.host.machine import Machine
 from sandfarm_workers.host.takeovers import Takeovers
 from sandfarm_workers.sandboxes.tenancy import Placement, Tenancy
 
@@ -37,10 +39,8 @@ class Fence:
 
     def __post_init__(self) -> None:
         self._lock = threading.Lock()
-        self._asked_redis_at = self._asked_store_at = -math.inf
-
-    def begin(self) -> None:
-        self._asked_redis_at = time.monotonic()
+        self._asked_redis_at = -math.inf
+        self._asked_store_at = time.monotonic()  # A new worker gets the usual time for its first answer.
 
     def is_closed(self) -> bool:
         return time.monotonic() - max(self._asked_redis_at, self._asked_store_at) > self._takeovers.trust_s
@@ -75,10 +75,15 @@ class Fence:
         if not self.is_closed():
             return
         machines = self._tenancy.machines()
-        for placement, machine in machines.items():  # All are frozen first, which is quick.
-            with suppress(HostError, OSError):  # It is ending.
-                if not machine.is_held and self._tenancy.hold(machine):
-                    log.warning("stopped a machine, since neither Redis nor the object store answers", id=placement[0])
+        running = {placement: machine for placement, machine in machines.items() if not machine.is_held}
+        # All at once, since a microVM that waits for the store is slow to answer.
+        with ThreadPoolExecutor(max(1, len(running))) as threads:
+            list(threads.map(self._hold, running.keys(), running.values()))
         for placement in machines:
             with suppress(HostError, OSError):
                 self._hand_back(placement)
+
+    def _hold(self, placement: Placement, machine: Machine) -> None:
+        with suppress(HostError, OSError):  # It is ending.
+            if self._tenancy.hold(machine):
+                log.warning("stopped a machine, since neither Redis nor the object store answers", id=placement[0])

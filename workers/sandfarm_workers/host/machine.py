@@ -75,6 +75,7 @@ class HostFolder:
         self.gateway = self.root / "gateway"
         self.gateway_identity = self.root / "gateway.pem"
         self.cache = self.root / "cache"
+        self.edition = self.root / "edition"  # names that of what is built in, which has worked here
         self.spare_cgroup_root = self.root / "cgroup2"
         # Named after the folder, so that several farms can share a computer.
         name = f"sandfarm-{hashlib.sha256(os.fsencode(self.root)).hexdigest()[:12]}"

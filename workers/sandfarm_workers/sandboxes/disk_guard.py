@@ -72,8 +72,10 @@ class DiskGuard:
 
     def _settle(self, placement: Placement, machine: Machine) -> bool:
         (sandbox,) = self._store.sandboxes.get_many([placement[0]])
-        if sandbox is None or sandbox.state not in (SandboxState.RUNNING, SandboxState.PAUSED):
-            return sandbox is None
+        if sandbox is None or sandbox.epoch != placement[1]:  # An old copy stays as it is until it is removed.
+            return True
+        if sandbox.state not in (SandboxState.RUNNING, SandboxState.PAUSED):
+            return False
         if machine.is_held and self._is_fenced():
             return False
         if machine.is_held and (self._is_low or self._room.is_low()):

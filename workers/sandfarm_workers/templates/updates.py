@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import structlog
 from redis import RedisError
@@ -29,8 +30,10 @@ _RETRY_AFTER_S = 60
 _SQUASHFS_TIME = struct.Struct("<8xI")  # in its superblock
 
 
-def edition_at_start(store: Store) -> str:
-    """A worker does not wait for Redis to adopt its sandboxes. It catches up before it offers room."""
+def edition_at_start(store: Store, remembered: Path | None = None) -> str:
+    """A host goes on with the one that it had, so it needs no Redis for that, and tries a newer one as ever."""
+    if remembered and remembered.exists():
+        return remembered.read_text()
     try:
         return store.templates.editions.state().edition
     except RedisError:
@@ -41,6 +44,7 @@ def edition_at_start(store: Store) -> str:
 class BuiltInUpdates:
     _settings: Settings
     _host_id: str
+    _remembered: Path
     _store: Store
     _artifacts: Artifacts
     _backend: Backend
@@ -51,11 +55,18 @@ class BuiltInUpdates:
         self._working = threading.Thread()
         self._rests_until = self._dates_due_at = 0.0
         self._built_at: dict[str, int] = {}  # by the key of an artifact
+        self._settle_on(self._backend.latest.edition)
 
-    def catch_up(self) -> None:
-        if (edition := self._editions.state().edition) != self._backend.latest.edition:
+    def _settle_on(self, edition: str) -> None:
+        (draft := self._remembered.with_suffix(".new")).write_text(edition)
+        draft.replace(self._remembered)
+        self._settled = edition
+
+    def _catch_up(self) -> None:
+        if (edition := self._editions.state().edition) != self._settled:
             self._backend.latest = self._tried(edition)
             self._after_moving()
+            self._settle_on(edition)
             self._dates_due_at = 0
             log.info("moved to a new edition of what is built in", edition=edition)
 
@@ -64,7 +75,7 @@ class BuiltInUpdates:
         if self._working.is_alive() or time.monotonic() < self._rests_until:
             return
         state = self._editions.state()
-        if state.wanted or state.edition != self._backend.latest.edition or time.monotonic() >= self._dates_due_at:
+        if state.wanted or state.edition != self._settled or time.monotonic() >= self._dates_due_at:
             self._working = threading.Thread(target=self._work, args=(state,), name="updates", daemon=True)
             self._working.start()
 
@@ -72,7 +83,7 @@ class BuiltInUpdates:
         try:
             if state.wanted and not self._editions.is_being_built():
                 self._build_if_first(state.wanted)
-            self.catch_up()
+            self._catch_up()
             if time.monotonic() >= self._dates_due_at:
                 releases = {template.name: template.release for template in self._store.templates.all()}
                 self._editions.note_dates(self._backend.latest.edition, self._dates(self._backend.latest, releases))
