@@ -86,6 +86,7 @@ services:
     <<: *role
     build: {<<: *build, target: worker}
     command: [serve-replica]
+    scale: ${WORKERS:-1}
     environment:
       <<: [*redis, *objects, *outside]
       SANDFARM_BACKEND: ${SANDFARM_BACKEND:-container}

@@ -12,6 +12,8 @@ import pytest
 
 from bench.namespaces import Namespace
 from sandfarm import Client
+from sandfarm_core.sealing import Sealer
+from sandfarm_core.tenants.keys import generate_api_key
 from sandfarm_core.tokens import Signer
 from tests.deploy.conftest import needs, read_secrets
 from tests.deploy.images import Engine
@@ -64,7 +66,7 @@ class Project(ExitStack):
 @pytest.mark.full
 @pytest.mark.timeout(2400)
 def test_a_farm_loses_nothing_when_each_container_is_killed_and_replaced(images, workspace, folder_store, monkeypatch):
-    start, use, scale = examples(__file__, "sh")
+    start, use, scale, upgrade = examples(__file__, "sh")
     fill_bucket = f"docker compose run --rm --user=0 --volume={folder_store}:/objects api python -c {quote(UPLOAD)}"
     with Project(workspace("compose"), images) as compose, compose.network.entered(), ExitStack() as cleanup:
         compose.follow(edited(start, {"docker compose up": f"{fill_bucket}\ndocker compose up"}))
@@ -81,14 +83,15 @@ def test_a_farm_loses_nothing_when_each_container_is_killed_and_replaced(images,
         for service in ("worker", "api", "scheduler", "redis", "s3", "tls"):
             usage.begin_job()
             compose.docker("rm", "--force", *compose("ps", "--quiet", service).split())  # with SIGKILL
-            compose.follow(scale)
+            compose("up", "--wait")
             usage.check()
         assert open_hosts(client) == hosts
         assert all(sandbox.process(command).exit_code is None for sandbox, command in running)
 
         usage.begin_job()
-        compose("up", "--wait", "--scale=worker=3", "--force-recreate", "--no-deps", "worker")  # as an upgrade does
+        compose.follow(edited(upgrade, {"docker compose build\n": "", "--no-deps": "--no-deps --force-recreate"}))
         usage.check()
+        assert len(open_hosts(client)) == 3
 
         compose("up", "--wait", "--scale=worker=1")
         eventually(lambda: usage.hosts() == open_hosts(client))  # They have moved, with nobody using them.
@@ -137,6 +140,9 @@ def test_the_workers_image_can_build_what_a_new_farm_needs(images, workspace):
 def test_new_secrets_are_private_and_valid_and_never_replace_others(secrets_file):
     secrets = read_secrets(secrets_file)
     Signer(secrets["SANDFARM_SIGNING_KEY"], secrets["SANDFARM_PUBLIC_KEY"])  # It refuses keys that are no pair.
+    assert len(Sealer(secrets["SANDFARM_SECRETS_KEY"]).key_ids) == 1
+    assert re.fullmatch(r"e2b_[0-9a-f]+", key := secrets["SANDFARM_OPERATOR_KEY"])
+    assert len(key) == len(generate_api_key())
 
     again = subprocess.run([ROOT / "deploy/make-secrets", secrets_file], capture_output=True, text=True)
 

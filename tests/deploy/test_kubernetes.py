@@ -81,7 +81,7 @@ def write_overlay(folder, secrets_file):
     copy = shutil.copytree(ROOT / "deploy/kubernetes", folder / "manifests")
     shutil.copy(secrets_file, copy / "kind/secrets.env")
     overlay = yaml.safe_load((file := copy / "kind/kustomization.yaml").read_text())
-    overlay["components"], overlay["replicas"] = ["../tls"], [{"name": "worker", "count": 2}]
+    overlay["components"] = ["../tls"]
     overlay["images"] = [
         {"name": f"sandfarm-{name}", "newName": f"sandfarm-{built}", "newTag": "latest"}
         for name, built in {"control": "api", "worker": "worker", "s3": "s3"}.items()

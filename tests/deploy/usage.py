@@ -61,8 +61,9 @@ class Usage:
         return {sandbox.refresh().host for sandbox in self.sandboxes}
 
     def begin_job(self):
-        """It is still running when the next thing happens to the farm."""
-        self.jobs.append(self.client.jobs.submit(f"sleep 3; echo {len(self.jobs)} | tee out", collect=["out"]).id)
+        """It is running when this returns, and for some seconds more."""
+        self.jobs.append(self.client.jobs.submit(f"sleep 6; echo {len(self.jobs)} | tee out", collect=["out"]).id)
+        eventually(lambda: self.client.jobs.get(self.jobs[-1]).state == "running", within_s=300)
 
     def check(self):
         for sandbox in self.sandboxes:

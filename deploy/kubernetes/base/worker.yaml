@@ -4,7 +4,7 @@ kind: Deployment
 metadata:
   name: worker
 spec:
-  replicas: 1 # one for each node that is to run sandboxes
+  # No `replicas`: each `kubectl apply` would undo the scaling, and stop all the other workers at once.
   strategy:
     rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
   minReadySeconds: 15
