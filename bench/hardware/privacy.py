@@ -7,6 +7,8 @@ import socket
 from pathlib import Path
 
 _SAME_EVERYWHERE = [ipaddress.ip_network(text) for text in ("0.0.0.0", "127.0.0.0/8", "192.0.2.0/24", "::/127")]
+# They tell nothing, and the report's own facts have them.
+_STOCK_NAMES = {"root", "localhost", "ubuntu", "debian", "linux", "admin", "sandfarm", "firecracker", "kvm", "test"}
 _PATTERNS = {
     r"(?s)-----BEGIN .*?(-----END [^-]*-----|\Z)": "[secret]",
     r"(?<=://)[^/\s@]+@": "[secret]@",
@@ -21,9 +23,9 @@ _ADDRESS = re.compile(r"(?<![\w.])(\d+(\.\d+){3}|[0-9a-f]*(:[0-9a-f]*){2,7})(?!\
 def private_words(checkout: Path) -> dict[str, str]:
     """Each with what takes its place."""
     host, user = socket.gethostname(), os.environ.get("SUDO_USER", "root")
-    words = {user: "[user]", os.path.expanduser(f"~{user}"): "[home]"} if user != "root" else {}
+    words = {user: "[user]", os.path.expanduser(f"~{user}"): "[home]"} if user not in _STOCK_NAMES else {}
     as_in_ids = re.sub(r"[^a-z0-9]+", "-", host.lower())[:40].strip("-")
-    words |= dict.fromkeys({host, host.partition(".")[0], as_in_ids} - {"", "localhost"}, "[host]")
+    words |= dict.fromkeys({host, host.partition(".")[0], as_in_ids} - _STOCK_NAMES, "[host]")
     for name in ("http_proxy", "https_proxy", "SANDFARM_DEBIAN_MIRROR"):
         words[os.environ.get(name, "")] = f"[{name}]"
     return {word: stand_in for word, stand_in in words.items() if word} | {str(checkout): "[checkout]"}

@@ -62,6 +62,14 @@ def test_what_a_maintainer_needs_stays(scrub):
     assert scrub(text) == text
 
 
+def test_a_stock_name_of_a_user_or_host_erases_no_fact(monkeypatch, tmp_path):
+    monkeypatch.setenv("SUDO_USER", "ubuntu")
+    monkeypatch.setattr("socket.gethostname", lambda: "debian")
+    text = "Ubuntu 24.04 LTS, Debian GNU/Linux 12"
+
+    assert without_private_parts(text, private_words(tmp_path)) == text
+
+
 @pytest.mark.full
 @pytest.mark.timeout(3600)
 def test_one_command_tests_and_measures_firecracker_and_reports(workspace, prebuilt):
