@@ -84,6 +84,21 @@ def test_the_request_wins_then_the_project_then_the_farm_and_a_longer_name_withi
     assert sent("team/app", registry_auth={"username": "request", "password": "5"}) == {basic("request", "5")}
 
 
+def test_a_requests_password_is_sealed_while_its_import_lasts(importers, client, front):
+    redis, seen = importers.redis.client, []
+
+    def look_and_refuse(*_):
+        seen.extend(redis.mget(redis.keys("sf:build-credentials:*")))
+        return CHALLENGE
+
+    front.interfere = look_and_refuse
+    with pytest.raises(BuildFailed):
+        client.templates.build("any", from_image=f"{front.address}/app", registry_auth=CREDENTIALS)
+
+    assert basic(USER, PASSWORD) in {authorization for _, authorization in front.asked}
+    assert {PASSWORD.encode() in text for text in seen} == {False}
+
+
 @pytest.mark.full
 def test_no_credentials_go_to_another_stages_registry(servers, client, front):
     base, tool = servers.locked.push("below", busybox_layer()), at(front, push_tiny(servers.public))

@@ -8,7 +8,7 @@ from msgspec import inspect
 
 from sandfarm_core.records import ApiKey, ProblemSet, Snapshot, Volume
 from sandfarm_core.redis import bookkeeping
-from sandfarm_core.templates.builds import AwaitingJob, Credentials, Tag
+from sandfarm_core.templates.builds import AwaitingJob, Tag
 from sandfarm_core.templates.store import Cached
 from sandfarm_core.tenants.projects import Project
 from sandfarm_core.webhooks.store import Webhook
@@ -27,7 +27,6 @@ CLASSES = {
     "project:.+:problem-set:.+": (ProblemSet,),
     "tags:.+|standing-pools": (Tag,),
     "build-cache": (Cached,),
-    "build-credentials:.+": (Credentials,),
     "projects": (Project,),
     "project:.+:webhooks": (Webhook,),
     "api-keys": (ApiKey,),

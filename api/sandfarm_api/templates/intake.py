@@ -1,6 +1,7 @@
 """Accepts builds, and the contexts that they copy from."""
 
 import hashlib
+import hmac
 import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -16,7 +17,7 @@ from sandfarm_core.placement.placement import Idempotency, Import
 from sandfarm_core.records import BASE_TEMPLATE, Shape, Span, Startup, Task, TaskOrder, Template, new_id
 from sandfarm_core.sandboxes.shapes import choose_shape
 from sandfarm_core.states import Isolation, TaskKind
-from sandfarm_core.tasks.builds import seal_secrets
+from sandfarm_core.tasks.builds import seal_for_build
 from sandfarm_core.templates import builds
 from sandfarm_core.templates.builds import BuildInput, Credentials, Tag
 from sandfarm_core.templates.built_in import DOCKER_TEMPLATE
@@ -119,7 +120,7 @@ def accept_build(
     needs_microvm = any(stage.base and stage.base.needs_microvm for stage in stages.needed)
     template = Template(name=name, release=release, network=network, needs_microvm=needs_microvm)
     build_id = build_id or new_id("bld")
-    sealed = seal_secrets(sealer_of(farm), build_id, secrets) if secrets else None
+    sealed = seal_for_build(sealer_of(farm), build_id, secrets) if secrets else None
     return _submit(farm, project, build, template, shape, isolation, registry_auth, None, idempotency, build_id, sealed)
 
 
@@ -148,7 +149,8 @@ def import_image(
     One that is ahead of its use counts against the quotas. So no sandbox joins it, which might hold the room it needs.
     """
     name = import_name(image)
-    import_key = f"{project} {name} {hashlib.sha256(msgspec.json.encode(credentials)).hexdigest()[:16]}"
+    login = hmac.digest(farm.settings.secrets_key.encode(), msgspec.json.encode(credentials), "sha256")
+    import_key = f"{project} {name} {login.hex()[:16]}"
     own = Import(key=f"{import_key} ahead" if is_ahead else import_key, is_ahead=is_ahead)
     if under_way := next(filter(None, map(farm.store.builds.open_import, {import_key, own.key})), None):
         return under_way
@@ -181,9 +183,11 @@ def _submit(
         labels={},
         isolation=isolation,
     )
+    can_seal = farm.settings.secrets_key  # An API need not have the key.
+    login = seal_for_build(sealer_of(farm), build_id, credentials) if credentials and can_seal else credentials
     farm.objects_of(project).create(order.input.key, encoded)
     with farm.discarding_if_refused(folder):
-        queued = farm.placement.submit_build(project, order, credentials, as_import, idempotency, sealed_secrets)
+        queued = farm.placement.submit_build(project, order, login, as_import, idempotency, sealed_secrets)
     if queued.id != build_id:
         farm.store.garbage.add(folder)
     return queued

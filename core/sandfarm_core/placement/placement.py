@@ -101,7 +101,7 @@ class Placement:
         self,
         project: str,
         build: TaskOrder,
-        credentials: Credentials | None = None,
+        credentials: Credentials | str | None = None,
         as_import: Import | None = None,
         idempotency: Idempotency | None = None,
         sealed_secrets: str | None = None,

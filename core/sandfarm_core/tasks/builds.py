@@ -2,7 +2,7 @@
 
 project:P:build:all      zset    the ids of the project's builds, which are tasks
 build-log:ID             zset    the objects that hold its log, by the number of lines up to their end
-build-credentials:ID     string  for its registry, until it ends
+build-credentials:ID     string  for its registry, until it ends: JSON, which is a sealed text if the API has a key
 build-secrets:ID         string  for its steps to mount, sealed, until it ends
 build-waiters:ID         set     the jobs that wait for it
 imports                  hash    `P NAME HASH` to the open build that callers with those credentials join, and back
@@ -21,10 +21,17 @@ from sandfarm_core.states import TaskKind
 from sandfarm_core.templates.builds import Credentials
 
 _LOG_OBJECTS_PER_READ = 20
+_STORED_CREDENTIALS = msgspec.json.Decoder(Credentials | str | None)
 
 
-def seal_secrets(sealer: Sealer, build_id: str, secrets: dict[str, str]) -> str:
-    return base64.b64encode(sealer.seal(msgspec.json.encode(secrets), build_id.encode())).decode()
+def seal_for_build(sealer: Sealer, build_id: str, value: Credentials | dict[str, str]) -> str:
+    return base64.b64encode(sealer.seal(msgspec.json.encode(value), build_id.encode())).decode()
+
+
+def _opened(sealed: str | bytes, build_id: str, secrets_key: str) -> bytes:
+    if (text := Sealer(secrets_key).open(base64.b64decode(sealed), build_id.encode())) is None:
+        raise HostError("this host's SANDFARM_SECRETS_KEY does not open the build's secrets")
+    return text
 
 
 class Builds(Table[Task]):
@@ -46,16 +53,16 @@ class Builds(Table[Task]):
         build_id = self._redis.hget("sf:imports", import_key)
         return self.get_many([build_id.decode()])[0] if build_id else None
 
-    def credentials(self, build_id: str) -> Credentials | None:
+    def credentials(self, build_id: str, secrets_key: str) -> Credentials | None:
         text = self._redis.get(f"sf:build-credentials:{build_id}")
-        return msgspec.json.decode(text, type=Credentials) if text else None
+        stored: Credentials | str | None = _STORED_CREDENTIALS.decode(text or b"null")
+        if isinstance(stored, str):
+            return msgspec.json.decode(_opened(stored, build_id, secrets_key), type=Credentials)
+        return stored
 
     def secrets(self, build_id: str, secrets_key: str) -> dict[str, str]:
-        if not (sealed := self._redis.get(f"sf:build-secrets:{build_id}")):
-            return {}
-        if (text := Sealer(secrets_key).open(base64.b64decode(sealed), build_id.encode())) is None:
-            raise HostError("this host's SANDFARM_SECRETS_KEY does not open the build's secrets")
-        return msgspec.json.decode(text, type=dict[str, str])
+        sealed = self._redis.get(f"sf:build-secrets:{build_id}")
+        return msgspec.json.decode(_opened(sealed, build_id, secrets_key), type=dict[str, str]) if sealed else {}
 
     def extend_log(self, build: Task, key: str, lines: int) -> bool:
         """Returns False if the placement no longer stands. With no lines, it only asks that."""

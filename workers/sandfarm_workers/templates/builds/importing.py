@@ -85,7 +85,7 @@ class Importer:
 
     def _sources(self) -> Sources:
         store, build = self._attempt.store, self._attempt.task
-        given = store.builds.credentials(build.id)
+        given = store.builds.credentials(build.id, self._settings.secrets_key)
         return Sources(self._settings, store.database, build.project, self._space == SHARED_SPACE, given)
 
     def _from(self, source: Source, turns: Turns) -> tuple[ImageConfig, list[Layer]]:
