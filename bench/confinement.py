@@ -13,13 +13,13 @@ from pathlib import Path
 
 from bench.farm import OBJECTS
 from bench.meters import time_command
+from sandfarm_workers.host.linux import NOBODY
 
-_NOBODY = 65534
 _PREFIX = [
     *("timeout", "--foreground", "--signal=KILL", "30m"),
     *("unshare", "--net", "--pid", "--mount-proc", "--fork", "--kill-child"),
     *("prlimit", f"--as={8 << 30}", f"--fsize={2 << 30}"),
-    *("setpriv", f"--reuid={_NOBODY}", f"--regid={_NOBODY}", "--clear-groups", "--no-new-privs"),
+    *("setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups", "--no-new-privs"),
 ]
 
 
@@ -40,7 +40,7 @@ class Confinement:
 def confinement(packages: Sequence[str], without_dependencies: Sequence[str] = ()) -> Iterator[Confinement]:
     with tempfile.TemporaryDirectory(prefix="sandfarm-harness-") as home:
         shutil.copytree(_environment(packages, without_dependencies), Path(home, "venv"), symlinks=True)
-        os.chown(home, _NOBODY, _NOBODY)
+        os.chown(home, NOBODY, NOBODY)
         yield Confinement(Path(home))
 
 

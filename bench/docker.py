@@ -10,7 +10,8 @@ from pathlib import Path
 
 from bench.namespaces import Namespace
 from bench.trials import require_output
-from sandfarm_workers.host.programs import run, search_path
+from sandfarm_core.programs import search_path
+from sandfarm_workers.host.programs import run
 
 UNPACKED = Path(__file__).parents[1] / ".cache" / "docker"
 _CONTAINERDS_OWN = Path("/opt/containerd")  # It makes this wherever its other folders are.

@@ -10,16 +10,14 @@ from bench.bucket_farm import store_with
 from bench.docker import Docker, fetch_engine
 from bench.farm import farm_variables, running_farm
 from bench.figures import Figure, Result, Series, Target, Unit
-from bench.namespaces import Namespace
+from bench.shared_registry import registry_for_two
 from bench.trials import require_output, take_turns
 from sandfarm_workers.machines.tools import interpreter_recipe
 from sandfarm_workers.templates.builtin.recipes import base_recipe
 from tests.support.harbor import push_image, run_job, write_task
 from tests.support.harnesses import PROGRAMS, harness_environment
-from tests.support.registry import Registry
 
 _COMPOSE = Path(__file__).parents[1] / ".cache/deploy/bin/docker-compose"
-_FARM_ADDRESS, _DOCKER_ADDRESS = "192.0.2.1", "192.0.2.2"
 _AT_ONCE = 4  # Harbor's default
 _ROUNDS = 1  # A job has many trials already, and Docker takes minutes for one.
 # Harbor's containers ignore SIGTERM, so Docker waits ten seconds to stop each. The second image spares it that.
@@ -35,10 +33,7 @@ def run(options: argparse.Namespace) -> Result:
     (work / "registry").mkdir(parents=True)
     built_in = store_with(work, [interpreter_recipe(""), base_recipe("")])  # The farm will have no mirror.
     with ExitStack() as stack:
-        ours, theirs = stack.enter_context(Namespace()), stack.enter_context(Namespace())
-        ours.join(_FARM_ADDRESS, theirs, _DOCKER_ADDRESS)
-        stack.enter_context(ours.entered())  # Neither has a route out, so Harbor can report to nobody.
-        stack.callback((registry := Registry(work / "registry", host=_FARM_ADDRESS)).stop)
+        registry, theirs = stack.enter_context(registry_for_two(work / "registry"))
         docker = stack.enter_context(Docker(work / "docker", theirs, "--insecure-registry", registry.address))
         (work / ".docker/cli-plugins").mkdir(parents=True)
         (work / ".docker/cli-plugins/docker-compose").symlink_to(_COMPOSE)

@@ -13,7 +13,7 @@ from bench.bucket_farm import store_with
 from bench.docker import Docker, fetch_engine
 from bench.farm import host_folder, running_farm
 from bench.figures import Figure, Result, Series, Target, Unit
-from bench.namespaces import Namespace
+from bench.shared_registry import registry_for_two
 from bench.trials import require_output
 from sandfarm import Client
 from sandfarm_workers.host.programs import run as run_program
@@ -24,7 +24,6 @@ from tests.support.services import S3_CREDENTIALS, S3Server
 
 _MB, _MIB = 10**6, 1 << 20
 _BASE_FILES, _BASE_FILE_BYTES = 4000, 50_000
-_FARM_ADDRESS, _DOCKER_ADDRESS = "192.0.2.1", "192.0.2.2"
 _BUCKET = "images"
 _COMMAND = ["/bin/cat", "/task/name"]
 _SETTLE_S = 1.0  # for the farm to refill its warm pool, and for Docker to clean up
@@ -37,10 +36,7 @@ def run(options: argparse.Namespace) -> Result:
         (work / name).mkdir(parents=True)
     built_in = store_with(work, [interpreter_recipe(""), base_recipe("")])  # The farm will have no mirror.
     with ExitStack() as stack:
-        ours, theirs = stack.enter_context(Namespace()), stack.enter_context(Namespace())
-        ours.join(_FARM_ADDRESS, theirs, _DOCKER_ADDRESS)
-        stack.enter_context(ours.entered())
-        stack.callback((registry := Registry(work / "registry", host=_FARM_ADDRESS)).stop)
+        registry, theirs = stack.enter_context(registry_for_two(work / "registry"))
         stack.callback((s3 := S3Server(work / "s3")).stop)
         bucket = s3.new_bucket(_BUCKET, copy_of=built_in)
         settings = {f"SANDFARM_{name.upper()}": value for name, value in bucket.items()} | S3_CREDENTIALS

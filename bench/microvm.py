@@ -15,9 +15,9 @@ from bench.figures import Figure, Result, Series, Target, Unit
 from bench.trials import InvalidTrial, take_turns
 from sandfarm_cli.hosting.lab import image
 from sandfarm_cli.hosting.lab.shell import LabShell
+from sandfarm_core.programs import search_path
 from sandfarm_core.settings import load_settings
 from sandfarm_workers.host.cache import Cache
-from sandfarm_workers.host.programs import search_path
 from sandfarm_workers.machines.backends.firecracker_release import find_firecracker
 
 

@@ -7,8 +7,6 @@ from contextlib import ExitStack, contextmanager
 from sandfarm_workers.host import linux
 from sandfarm_workers.host.programs import run
 
-_OWN = "/proc/thread-self/ns/net"
-
 
 class Namespace(ExitStack):
     def __init__(self) -> None:
@@ -16,7 +14,7 @@ class Namespace(ExitStack):
 
         def make() -> None:
             linux.unshare(linux.CLONE_NEWNET)
-            self._fd = os.open(_OWN, os.O_RDONLY)
+            self._fd = os.open(linux.OWN_NETWORK, os.O_RDONLY)
 
         linux.in_disposable_thread(make)
         self.callback(os.close, self._fd)
@@ -25,7 +23,7 @@ class Namespace(ExitStack):
     @contextmanager
     def entered(self) -> Iterator[None]:
         """Sockets, threads and processes that are made in this block stay in the namespace."""
-        with open(_OWN) as home:
+        with open(linux.OWN_NETWORK) as home:
             linux.setns(self._fd)
             try:
                 yield

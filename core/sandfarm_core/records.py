@@ -40,6 +40,7 @@ NoticeCode = Literal[
 ]
 MAX_MOUNTS = 4  # of volumes in one sandbox. A microVM has that many spare drives.
 BASE_TEMPLATE, POLYGLOT_TEMPLATE = "base", "polyglot"
+MAX_ENV_BYTES = 120_000  # of all of a sandbox's or a command's variables
 
 
 def new_id(prefix: str) -> str:

@@ -16,7 +16,7 @@ from sandfarm_guest.light import accept, signal
 from sandfarm_guest.network.offline import set_offline
 from sandfarm_guest.network.trust import install_trust
 from sandfarm_guest.network.tunnel import list_ports, open_tunnel
-from sandfarm_guest.protocol import Chunk, Message, ProtocolError
+from sandfarm_guest.protocol import PATH, Chunk, Message, ProtocolError
 from sandfarm_guest.size.files import LiveFile
 from sandfarm_guest.system.accounts import Account
 from sandfarm_guest.system.connection import Connection, Handler
@@ -28,8 +28,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from sandfarm_guest.files.kept_watches import KeptWatches
     from sandfarm_guest.system.drives import Drives
-
-_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 class Agent:
@@ -180,7 +178,7 @@ class Agent:
         argv = request["command"]
         if isinstance(argv, str):
             argv = [_system_shell(), "-c", "--", argv]
-        env = {"PATH": _PATH, "HOME": account.home, "USER": account.name, "LOGNAME": account.name, "LANG": "C.UTF-8"}
+        env = {"PATH": PATH, "HOME": account.home, "USER": account.name, "LOGNAME": account.name, "LANG": "C.UTF-8"}
         env["SHELL"] = _login_shell(account)
         if request.get("terminal"):
             env["TERM"] = "xterm-256color"

@@ -23,6 +23,7 @@ Message = dict[str, "Any"]
 VERSION = 3
 VSOCK_PORT = 52
 TOOLS = "/.sandfarm"  # where the tools image is mounted
+PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"  # of a command that is given none
 BUILD_FOLDER = "/.sandfarm-build"  # what a build keeps on its sandbox's disk, and in no layer
 MODULES = f"{TOOLS}/modules"  # on a microVM's: those of its kernel, and a `modprobe` for them
 ATTRIBUTE_HEADER, FILE_CAPABILITIES = "SCHILY.xattr.", "security.capability"  # in a build's tars

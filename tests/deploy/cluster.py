@@ -12,9 +12,10 @@ import httpx
 
 from bench.docker import UNPACKED, fetch_engine
 from bench.namespaces import Namespace
+from sandfarm_core.programs import search_path
 from sandfarm_workers.host.cgroups import ROOT as CGROUPS
 from sandfarm_workers.host.cgroups import Cgroup, is_v2
-from sandfarm_workers.host.programs import run, search_path
+from sandfarm_workers.host.programs import run
 from tests.deploy.images import TOOLS
 from tests.support.processes import ROOT, Service, eventually, output_of
 

@@ -5,7 +5,7 @@ from dataclasses import asdict
 import pytest
 
 from sandfarm.evaluations.report.page import render
-from sandfarm.evaluations.scores import summarize
+from sandfarm.evaluations.scores import Scoring, summarize
 from tests.support.judging import ADD, RIGHT, WRONG
 
 BROKEN = ADD | {"task_id": "broken", "canonical_solution": WRONG}
@@ -74,7 +74,7 @@ def test_the_score_and_the_report_are_those_of_the_command(client, http, mixed):
     assert score["pass_at_k"] == list(map(asdict, summary.pass_at_k))
     assert [figure["k"] for figure in score["pass_at_k"]] == [1, 10]
     assert score["by_task"][17] == {"task_id": "17", "samples": 11, "judged": 11, "passed": 6, "uncounted": 0}
-    assert report.text == render(mixed, results, summary)
+    assert report.text == render(mixed, results, Scoring(results))
     assert report.headers["Content-Disposition"].startswith("attachment")
 
 

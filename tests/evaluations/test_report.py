@@ -3,7 +3,7 @@ from html.parser import HTMLParser
 
 from sandfarm import Evaluation, SampleResult
 from sandfarm.evaluations.report.page import MAX_FAILURES, MAX_TASKS, render
-from sandfarm.evaluations.scores import summarize
+from sandfarm.evaluations.scores import Scoring
 
 HOSTILE = "\"'></pre></title></svg><script src=//example.invalid></script><img onerror=x>"
 
@@ -13,7 +13,7 @@ class Page(HTMLParser):
         super().__init__()
         now = datetime.now(UTC)
         evaluation = Evaluation("ev", "succeeded", "base", False, len(results), 0, {}, labels or {}, now, now, **fields)
-        self.source = render(evaluation, results, summarize(results)).encode()
+        self.source = render(evaluation, results, Scoring(results)).encode()
         self.tags, self.attributes, self.text = [], set(), ""
         self.feed(self.source.decode())
 

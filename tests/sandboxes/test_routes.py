@@ -69,6 +69,8 @@ def test_lists_are_filtered_and_paged_newest_first(http, client):
     assert ids(client.list(labels={"odd": "1", "note": "a=b&c"})) == [made[1].id]
     assert ids(client.list(state="ended")) == [made[3].id]
     assert client.list(template="another") == []
+    on_host = {host: http.get("/v1/sandboxes", params={"host": host}).json()["data"] for host in ("plain", "another")}
+    assert (len(on_host["plain"]), on_host["another"]) == (4, [])
     first = http.get("/v1/sandboxes", params={"limit": 2}).json()
     second = http.get("/v1/sandboxes", params={"limit": 2, "cursor": first["next_cursor"]}).json()
     assert [item["id"] for item in first["data"] + second["data"]] == ids(client.list())

@@ -6,18 +6,24 @@ from contextlib import contextmanager, suppress
 
 
 @contextmanager
+def _mounted(image, folder, options):
+    subprocess.run(["mount", "-o", options, image, folder], check=True)
+    try:
+        yield
+    finally:
+        subprocess.run(["umount", "--lazy", folder], check=True)
+        image.unlink()
+
+
+@contextmanager
 def small_disk(folder, size_mib):
     """Mounts one at `folder`. Its image is sparse, and stays so when it is filled."""
     image = folder.with_name(f"{len(os.listdir(folder.parent))}.ext4")
     folder.mkdir()
     options = ["-q", "-m0", "-O^has_journal", "-Elazy_itable_init=1,nodiscard"]
     subprocess.run(["mkfs.ext4", *options, image, f"{size_mib}M"], check=True, capture_output=True)
-    subprocess.run(["mount", "-o", "loop,noinit_itable", image, folder], check=True)
-    try:
+    with _mounted(image, folder, "loop,noinit_itable"):
         yield folder
-    finally:
-        subprocess.run(["umount", "--lazy", folder], check=True)
-        image.unlink()
 
 
 @contextmanager
@@ -54,9 +60,5 @@ def disk_with_reflinks(folder, size_mib):
     image.touch()
     os.truncate(image, size_mib << 20)
     subprocess.run(["mkfs.xfs", "-q", "-K", "-m", "reflink=1", image], check=True)
-    subprocess.run(["mount", "-o", "loop", image, folder], check=True)
-    try:
+    with _mounted(image, folder, "loop"):
         yield folder
-    finally:
-        subprocess.run(["umount", "--lazy", folder], check=True)
-        image.unlink()

@@ -9,7 +9,7 @@ from sandfarm.evaluations.datasets import id_text
 from sandfarm.evaluations.models import Evaluation as ShownEvaluation
 from sandfarm.evaluations.models import SampleResult
 from sandfarm.evaluations.report.page import render
-from sandfarm.evaluations.scores import Scoring, summarize
+from sandfarm.evaluations.scores import Scoring
 from sandfarm.transport.calls import parse
 from sandfarm_api.evaluations.judged import Judged, Outcome
 from sandfarm_api.evaluations.reading.spools import scratch
@@ -29,7 +29,7 @@ def score_of(farm: Farm, evaluation: Evaluation, *, with_tasks: bool) -> dict[st
 
 def report_of(farm: Farm, evaluation: Evaluation) -> str:
     with _results(farm, evaluation) as results:
-        return render(parse(ShownEvaluation, EvaluationSchema().dump(evaluation)), results, summarize(results))
+        return render(parse(ShownEvaluation, EvaluationSchema().dump(evaluation)), results, Scoring(results))
 
 
 def task_id_of(outcome: Outcome) -> str:

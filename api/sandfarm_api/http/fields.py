@@ -8,9 +8,9 @@ from typing import Any
 
 from marshmallow import ValidationError, fields, validate
 
+from sandfarm_core.records import MAX_ENV_BYTES
 from sandfarm_core.states import Isolation
 
-MAX_ENV_BYTES = 120_000
 MAX_COMMAND_BYTES = 120_000  # Linux takes no single argument above 128 KiB.
 MAX_ARGUMENTS_BYTES = 2 << 20  # Nor more than this in all. It is counted as JSON, which must fit a guest's message.
 MAX_LABELS = 32

@@ -1,4 +1,4 @@
-"""Raw TCP to a port, over a websocket. `docs/how-to/network.md#reach-a-server-in-a-sandbox` has the messages."""
+"""Raw TCP to a port, over a websocket. `docs/reference/http.md#the-websocket-of-a-port` has the messages."""
 
 import json
 import socket

@@ -29,7 +29,7 @@ class ImageFields(Schema):
 @dataclass(frozen=True)
 class Choice:
     template: Template
-    awaits: str | None = None  # a build, whose `release_waiting` gives the real template
+    awaits: str | None = None  # a build, whose end gives the real template
     shape: Shape | None = None  # the template's default size
 
 

@@ -1,15 +1,31 @@
 """Waiting for an evaluation, aloud."""
 
 import shutil
+import signal
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
-from sandfarm import Client, Evaluation
+from sandfarm import Client, Evaluation, Unavailable
 from sandfarm_cli.common.messages import say
 
 _REDRAW_S, _NEW_LINE_S = 0.2, 5.0
 _BAR_CELLS = 24
+
+
+@contextmanager
+def resumable(run_id: str, again: str) -> Iterator[None]:
+    """If the block is cut short, this says how to go on and exits. `again` is the command that resumes the run."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    except KeyboardInterrupt:
+        say(f"interrupted; the farm carries on.\n  To resume: {again}\n  To stop it: sandfarm eval --cancel {run_id}")
+        sys.exit(128 + signal.SIGINT)
+    except (Unavailable, OSError) as error:
+        say(f"{error}\n  To try again: {again}")
+        sys.exit(1)
 
 
 def watch(client: Client, evaluation: Evaluation) -> Evaluation:

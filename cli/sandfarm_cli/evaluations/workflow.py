@@ -1,20 +1,19 @@
 """From the input files to the results and their summary. Each entry point returns the code to exit with."""
 
 import shlex
-import signal
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Unpack
 
-from sandfarm import Client, Evaluation, InvalidRequest, SampleResult, Unavailable
+from sandfarm import Client, Evaluation, InvalidRequest, SampleResult
 from sandfarm.evaluations.checks import require_all_rows
 from sandfarm.evaluations.models import EvaluationOptions
 from sandfarm.evaluations.readers.rows import to_json
-from sandfarm.evaluations.scores import USUAL_KS, Summary, limits_of_scores, summarize
+from sandfarm.evaluations.scores import USUAL_KS, Scoring, Summary, limits_of_scores
 from sandfarm_cli.common.connection import connect
 from sandfarm_cli.common.messages import say
 from sandfarm_cli.evaluations.destinations import check_destinations, write_whole
-from sandfarm_cli.evaluations.progress import watch
+from sandfarm_cli.evaluations.progress import resumable, watch
 from sandfarm_cli.evaluations.summary import (
     doubt_about,
     print_as_json,
@@ -77,35 +76,28 @@ def resume(evaluation_id: str, request: Request) -> int:
 
 def _finish(client: Client, evaluation: Evaluation, request: Request, given: EvaluationOptions) -> int:
     again = shlex.join(["sandfarm", "eval", "--resume", evaluation.id, *request.flags()])
-    try:
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with resumable(evaluation.id, again):
         say(f"evaluation {evaluation.id}: {evaluation.samples:,} samples")
         evaluation = watch(client, evaluation)
         results = client.evaluations.results(evaluation.id)
         require_all_rows(evaluation, results)
-        summary = summarize(results, request.ks or USUAL_KS)
-        _write_files(evaluation, results, summary, request)
+        scoring = Scoring(results)
+        summary = scoring.summary(request.ks or USUAL_KS)
+        _write_files(evaluation, results, scoring, request)
         is_written = not request.harness_out or _write_harness_results(client, evaluation, request.harness_out)
-    except KeyboardInterrupt:
-        cancel = f"sandfarm eval --cancel {evaluation.id}"
-        say(f"interrupted; the evaluation carries on.\n  To resume: {again}\n  To stop it: {cancel}")
-        return 128 + signal.SIGINT
-    except (Unavailable, OSError) as error:
-        say(f"{error}\n  To try again: {again}")
-        return 1
     _tell(evaluation, summary, request)
     if doubt := doubt_about(summary, given):
         say(f"WARNING: {doubt}")
     return 0 if is_written and summary.is_complete and not doubt else 1
 
 
-def _write_files(evaluation: Evaluation, results: list[SampleResult], summary: Summary, request: Request) -> None:
+def _write_files(evaluation: Evaluation, results: list[SampleResult], scoring: Scoring, request: Request) -> None:
     if request.out:
         write_whole(request.out, (to_json(result.row).encode() + b"\n" for result in results))
     if request.report:
         from sandfarm.evaluations.report.page import render
 
-        write_whole(request.report, [render(evaluation, results, summary).encode()])
+        write_whole(request.report, [render(evaluation, results, scoring, request.ks or USUAL_KS).encode()])
 
 
 def _write_harness_results(client: Client, evaluation: Evaluation, path: Path) -> bool:

@@ -13,8 +13,8 @@ app = typer.Typer(
 
     Every role needs SANDFARM_REDIS_URL, with a password. The API and workers need SANDFARM_OBJECT_STORE
     (s3://BUCKET or a folder). The API also needs SANDFARM_SIGNING_KEY, and SANDFARM_OPERATOR_KEY for the
-    first key; a worker needs SANDFARM_PUBLIC_KEY. For network policies and secrets, both need the same
-    SANDFARM_SECRETS_KEY. `sandfarm serve secrets` makes the four keys.
+    first key. A worker needs SANDFARM_PUBLIC_KEY and SANDFARM_SECRETS_KEY. Give the API that last one too, for
+    network policies, secrets and logins. `sandfarm serve secrets` makes the four keys.
     """,
     no_args_is_help=True,
 )

@@ -14,10 +14,10 @@ from urllib.parse import unquote, urlsplit
 
 from sandfarm_core.errors import RequestError, SetupError
 from sandfarm_core.network.reach import Range, Reach, Surroundings, UpstreamProxy
+from sandfarm_core.programs import search_path
 from sandfarm_core.redis.connections import redis_addresses
 from sandfarm_core.settings import Settings, split_address
 
-_SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----", re.DOTALL)
 _last_resolved: dict[str, set[str]] = {}  # A failed look-up must not open a service.
@@ -31,7 +31,7 @@ def check_settings(settings: Settings) -> None:
 def read_surroundings(settings: Settings, gateways: Iterable[str] = ()) -> Surroundings:
     """`gateways` are the fleet's, as HOST:PORT."""
     try:
-        links = json.loads(subprocess.check_output(["ip", "-json", "address"], env={"PATH": _SYSTEM_PATH}, timeout=60))
+        links = json.loads(subprocess.check_output(["ip", "-json", "address"], env={"PATH": search_path()}, timeout=60))
     except FileNotFoundError:
         raise RequestError("unsupported", "this needs `ip`, from iproute2, on the farm's machines") from None
     return Surroundings(

@@ -24,7 +24,7 @@ _GATHER_S, _LONGEST_GATHER_S = 0.001, 0.032
 class Output:
     """The latest window of stdout or stderr.
 
-    While `held_from` is set, no byte from that offset on is dropped, and the pipe is left unread once they
+    Once `hold_from` has set an offset, no byte from it on is dropped, and the pipe is left unread once those
     fill the window: that is what slows the command down. Otherwise the oldest bytes give way.
     """
 

@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from sandfarm_core.errors import HostError
+from sandfarm_core.programs import search_path
 from sandfarm_workers.host import linux
-
-_SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 class _Process(subprocess.Popen[bytes]):
@@ -31,10 +30,6 @@ def run_within(
             process.kill()
             raise
     return process.returncode, stdout, stderr
-
-
-def search_path() -> str:
-    return os.pathsep.join(filter(None, [os.environ.get("PATH"), _SYSTEM_PATH]))
 
 
 def find_program(name: str) -> str | None:

@@ -8,10 +8,10 @@ import stat
 from dataclasses import dataclass
 
 from sandfarm_guest.protocol import TOOLS
+from sandfarm_workers.host.linux import MAX_LINKS_FOLLOWED
 from sandfarm_workers.images.nodes import MAX_DEPTH, WHITEOUT, BadArchive, Node, shown
 from sandfarm_workers.images.stack import Parts, Stack
 
-_MAX_LINKS_FOLLOWED = 40
 _WHITEOUT, _OPAQUE = b".wh.", b".wh..wh..opq"
 # The host mounts on some paths and the agent writes to others, so an image does not get to choose them.
 _MOUNT_POINTS = (b"dev", b"proc", b"sys", TOOLS[1:].encode())
@@ -123,7 +123,7 @@ class FileTree:
                 continue
             node = self._find(here, part)
             if node and node.link:
-                if (followed := followed + 1) > _MAX_LINKS_FOLLOWED:
+                if (followed := followed + 1) > MAX_LINKS_FOLLOWED:
                     raise BadArchive(f"the links in {shown(b'/'.join(path))} form a loop")
                 pending += node.link.split(b"/")[::-1]
                 del trail[1 if node.link.startswith(b"/") else len(trail) :]

@@ -2,12 +2,16 @@
 
 import sys
 
-from sandfarm_api.evaluations.formats.base import Format, Reading
-from sandfarm_api.evaluations.formats.python_code import FEW_PACKAGES, MANY_PACKAGES, needs_many_packages
+from sandfarm_api.evaluations.formats.base import Reading
+from sandfarm_api.evaluations.formats.python_code import (
+    FEW_PACKAGES,
+    MANY_PACKAGES,
+    FormatWithPackages,
+    needs_many_packages,
+)
 from sandfarm_api.evaluations.harness_files import HarnessFile, Members, json_file, status
 from sandfarm_api.evaluations.judged import Judged, JudgedTask, Outcome
 from sandfarm_api.evaluations.reading.rows import Row, text, texts
-from sandfarm_core.evaluations.judging import Listing
 from sandfarm_core.evaluations.problems import Problem, Python, Suite
 from sandfarm_core.templates.built_in import JUDGE_PYTHON_MODULES
 
@@ -22,7 +26,7 @@ _NEEDING_DOWNLOADS = frozenset(  # Their references fetch from the internet, or 
 )
 
 
-class BigCodeBench(Format):
+class BigCodeBench(FormatWithPackages):
     name = "bigcodebench"
     needs = ({"test", "complete_prompt"}, {"test", "code_prompt"})
     test_fields = frozenset({"test"})
@@ -45,9 +49,6 @@ class BigCodeBench(Format):
         needs_many = libraries - JUDGE_PYTHON_MODULES or needs_many_packages(test, prompt, solution)
         template, memory_mib = MANY_PACKAGES if needs_many else FEW_PACKAGES
         return Reading(problem, template=template, memory_mib=memory_mib)
-
-    def setting_for(self, listing: Listing, code: str) -> tuple[str, int]:
-        return MANY_PACKAGES if needs_many_packages(code) else super().setting_for(listing, code)
 
     def results_file(self, judged: Judged) -> HarnessFile:
         entries = Members((task.id, task.each(_entry)) for task in judged.tasks())

@@ -1,16 +1,21 @@
 """KodCode, whose tests pytest runs against `solution.py`."""
 
-from sandfarm_api.evaluations.formats.base import Format, Reading, faulty
+from sandfarm_api.evaluations.formats.base import Reading, faulty
 from sandfarm_api.evaluations.formats.cases import count_mismatch, text_cases
-from sandfarm_api.evaluations.formats.python_code import FEW_PACKAGES, MANY_PACKAGES, PLAIN_PYTHON, needs_many_packages
+from sandfarm_api.evaluations.formats.python_code import (
+    FEW_PACKAGES,
+    MANY_PACKAGES,
+    PLAIN_PYTHON,
+    FormatWithPackages,
+    needs_many_packages,
+)
 from sandfarm_api.evaluations.reading.rows import Row, nested, text
-from sandfarm_core.evaluations.judging import Listing
 from sandfarm_core.evaluations.problems import Problem, Stdio, Suite
 
 _TIMEOUT_S = 30
 
 
-class KodCode(Format):
+class KodCode(FormatWithPackages):
     name = "kodcode"
     needs = ({"test_code"}, {"test"})
     signs = ({"test_code"}, {"question_id", "question"}, {"question_id", "solution"})
@@ -34,9 +39,6 @@ class KodCode(Format):
         )
         template, memory_mib = MANY_PACKAGES if needs_many_packages(problem.reference, *tests) else FEW_PACKAGES
         return Reading(problem, template=template, memory_mib=memory_mib)
-
-    def setting_for(self, listing: Listing, code: str) -> tuple[str, int]:
-        return MANY_PACKAGES if needs_many_packages(code) else super().setting_for(listing, code)
 
 
 def _read_online_judge(tests: Row) -> Reading:

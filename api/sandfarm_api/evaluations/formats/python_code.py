@@ -2,6 +2,8 @@
 
 import re
 
+from sandfarm_api.evaluations.formats.base import Format
+from sandfarm_core.evaluations.judging import Listing
 from sandfarm_core.evaluations.problems import Python
 from sandfarm_core.records import BASE_TEMPLATE
 from sandfarm_core.templates.built_in import (
@@ -55,3 +57,10 @@ def needs_many_packages(*sources: str) -> bool:
 def last_function(source: str) -> str:
     names: list[str] = _FUNCTION.findall(source)
     return names[-1] if names else ""
+
+
+class FormatWithPackages(Format):
+    """A sample may import more packages than its problem does."""
+
+    def setting_for(self, listing: Listing, code: str) -> tuple[str, int]:
+        return MANY_PACKAGES if needs_many_packages(code) else super().setting_for(listing, code)

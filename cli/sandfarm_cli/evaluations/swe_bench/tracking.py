@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Literal
 
 from sandfarm import Client, Evaluation, InvalidRequest, SandfarmError
 from sandfarm.jobs.models import Job
@@ -74,13 +75,7 @@ class Run:
             created_at=self._created_at,
             ended_at=None if self._pending else datetime.now(UTC),
             formats=[FORMAT],
-            outcome=None
-            if self._pending
-            else "ok"
-            if judged == len(self._samples)
-            else "partly_judged"
-            if judged
-            else "not_judged",
+            outcome=None if self._pending else _outcome(judged, len(self._samples)),
         )
 
     def _begin(self, sample: Sample, fingerprint: str, job: Job | None) -> str:
@@ -104,3 +99,9 @@ class Run:
 
 def _is_about_one_instance(error: InvalidRequest) -> bool:
     return error.code == "too_large" or "image" in error.details.get("fields", {})
+
+
+def _outcome(judged: int, samples: int) -> Literal["ok", "partly_judged", "not_judged"]:
+    if judged == samples:
+        return "ok"
+    return "partly_judged" if judged else "not_judged"

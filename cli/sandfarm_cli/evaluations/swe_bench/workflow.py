@@ -2,20 +2,19 @@
 
 import dataclasses
 import shlex
-import signal
 import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from sandfarm import SampleResult, Unavailable
+from sandfarm import SampleResult
 from sandfarm.evaluations.readers.rows import to_json
 from sandfarm.evaluations.scores import summarize
 from sandfarm_cli.common.connection import connect
 from sandfarm_cli.common.messages import fail, say
 from sandfarm_cli.evaluations.destinations import check_destinations, write_whole
-from sandfarm_cli.evaluations.progress import follow
+from sandfarm_cli.evaluations.progress import follow, resumable
 from sandfarm_cli.evaluations.summary import print_as_json, print_as_text, warn_of_unjudged
 from sandfarm_cli.evaluations.swe_bench import runs
 from sandfarm_cli.evaluations.swe_bench.inputs import Sample, read_inputs
@@ -48,8 +47,7 @@ def start(request: Request, settings: Settings) -> int:
     with connect() as client:
         begin_run(request.folder, run_id, request.problems)
         run = Run(client, run_id, request.folder, settings, samples)
-        try:
-            signal.signal(signal.SIGTERM, signal.default_int_handler)
+        with resumable(run_id, again):
             say(f"run {run_id}: {len(samples):,} predictions")
             run.queue()
             evaluation = dataclasses.replace(follow(run.as_evaluation(), run.advance), problems=total)
@@ -57,13 +55,6 @@ def start(request: Request, settings: Settings) -> int:
             results = [_result(sample, run.outcomes[sample.id]) for sample in samples]
             if request.out:
                 write_whole(request.out, (to_json(result.row).encode() + b"\n" for result in results))
-        except KeyboardInterrupt:
-            cancel = f"sandfarm eval --cancel {run_id}"
-            say(f"interrupted; the queued jobs carry on.\n  To resume: {again}\n  To stop them: {cancel}")
-            return 128 + signal.SIGINT
-        except (Unavailable, OSError) as error:
-            say(f"{error}\n  To try again: {again}")
-            return 1
 
     summary = summarize(results, [1])
     if request.as_json:

@@ -14,9 +14,10 @@ from sandfarm_cli.common.output import print_json
 from sandfarm_cli.hosting.lab.qemu import missing_virtiofsd_package
 from sandfarm_cli.hosting.production import kernel_advice
 from sandfarm_core.errors import SetupError
+from sandfarm_core.programs import search_path
 from sandfarm_core.settings import load_settings
 from sandfarm_workers.host.disk_copies import has_reflinks
-from sandfarm_workers.host.programs import find_program, run, search_path
+from sandfarm_workers.host.programs import find_program, run
 from sandfarm_workers.machines.backends import preflight
 from sandfarm_workers.machines.backends.preflight import Check
 

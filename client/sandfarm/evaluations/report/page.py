@@ -10,7 +10,7 @@ from sandfarm.evaluations.datasets import id_text
 from sandfarm.evaluations.models import Evaluation, SampleResult
 from sandfarm.evaluations.report import charts
 from sandfarm.evaluations.report.charts import escape
-from sandfarm.evaluations.scores import MAX_CAUSES, PassAtK, Scoring, Summary, code_of, limits_of_scores
+from sandfarm.evaluations.scores import MAX_CAUSES, USUAL_KS, PassAtK, Scoring, Summary, code_of, limits_of_scores
 
 MAX_FAILURES, MAX_TASKS, MAX_TEXT = 500, 2000, 4000
 _OPEN_FAILURES = 3
@@ -24,7 +24,10 @@ _MODE_MEANINGS = {
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 
 
-def render(evaluation: Evaluation, results: Sequence[SampleResult], summary: Summary) -> str:
+def render(
+    evaluation: Evaluation, results: Sequence[SampleResult], scoring: Scoring, ks: Sequence[int] = USUAL_KS
+) -> str:
+    summary = scoring.summary(ks)
     return f"""<!DOCTYPE html>
 <html lang="en">
 <head>
@@ -44,7 +47,7 @@ def render(evaluation: Evaluation, results: Sequence[SampleResult], summary: Sum
 <div class="stack">{_verdicts(summary)}{_modes(summary)}</div>
 <div class="stack">{_scores(evaluation, summary)}{_cpu_time(results)}</div>
 </div>
-{_tasks(results)}
+{_tasks(scoring)}
 {_failures(results)}
 </main>
 </body>
@@ -140,8 +143,8 @@ def _cpu_time(results: Sequence[SampleResult]) -> str:
     return _section("Samples by CPU time", charts.cpu_histogram(times_ms))
 
 
-def _tasks(results: Sequence[SampleResult]) -> str:
-    tasks = list(Scoring(results).tasks.items())
+def _tasks(scoring: Scoring) -> str:
+    tasks = list(scoring.tasks.items())
     meanings = {"passed": "all passed", "mixed": "some passed", "failed": "none passed", "farm_error": "not judged"}
     legend = "".join(_key(tone, meaning) for tone, meaning in meanings.items())
     if len(tasks) > MAX_TASKS:

@@ -12,6 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from sandfarm_guest.judge.confined import guards, handles
+from sandfarm_guest.judge.confined.link import Link, Lost
 from sandfarm_guest.judge.confined.reading import MARK_TESTED
 from sandfarm_guest.judge.confined.reporting import (
     CONTROL_FD,
@@ -47,7 +48,7 @@ def serve_candidate(request: Request, reporter: Reporter) -> None:
         link.named += [value for value in found.values() if isinstance(value, type) and value.__module__ == SOLUTION]
         return found
 
-    link = handles.Link(PEER_FD, {**handles.OF_CANDIDATE, "look_up": look_up, "binds": lambda name: name in names})
+    link = Link(PEER_FD, {**handles.OF_CANDIDATE, "look_up": look_up, "binds": lambda name: name in names})
     link.shows_errors = True
     names = vars(reporter.load_solution(request))
     for name, statement in request["imports"]:
@@ -58,7 +59,7 @@ def serve_candidate(request: Request, reporter: Reporter) -> None:
                 names.update({**imported, **names})
     try:
         link.serve()
-    except handles.Lost:
+    except Lost:
         reporter.end("done")
     except BaseException as error:
         reporter.fail(error)
@@ -76,11 +77,11 @@ def serve_tester(request: Request, reporter: Reporter) -> None:
         os.dup2(received := array.array("i", ancillary[0][2])[0], PEER_FD)  # which closes the last one
         os.close(received)
         first, end, stops = json.loads(order)
-        link = handles.Link(PEER_FD, handles.OF_TESTS)
+        link = Link(PEER_FD, handles.OF_TESTS)
         link.passes_stop_iteration = "StopIteration" in suite.needs.words
         try:
             module = _stand_in(suite, link, request["python"]["prelude"], reporter)
-        except (handles.Lost, Exception):
+        except (Lost, Exception):
             reporter.send("test", link.loss or "the solution sent nonsense")
         else:
             suite.run(module, list(range(first, end)), stops, lambda: link.loss)  # noqa: B023
@@ -88,7 +89,7 @@ def serve_tester(request: Request, reporter: Reporter) -> None:
         reporter.send("done")
 
 
-def _stand_in(suite: Suite, link: handles.Link, prelude: str, reporter: Reporter) -> ModuleType:
+def _stand_in(suite: Suite, link: Link, prelude: str, reporter: Reporter) -> ModuleType:
     """A namespace for the tests, like the one that the solution would have left."""
 
     def look_up(wanted: list[str], required: list[str]) -> dict[str, Any]:

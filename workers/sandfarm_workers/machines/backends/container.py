@@ -12,6 +12,7 @@ import msgspec
 import structlog
 
 from sandfarm_core.errors import HostError, RequestError
+from sandfarm_core.programs import search_path
 from sandfarm_core.records import Shape
 from sandfarm_core.settings import Settings
 from sandfarm_core.states import Isolation
@@ -19,7 +20,7 @@ from sandfarm_guest.protocol import ProtocolError
 from sandfarm_workers.host import cgroups, linux, loop_limits
 from sandfarm_workers.host.disk_copies import copy_disk
 from sandfarm_workers.host.machine import HostFolder, Machine
-from sandfarm_workers.host.programs import run, run_within, search_path, tail
+from sandfarm_workers.host.programs import run, run_within, tail
 from sandfarm_workers.images import debian
 from sandfarm_workers.images.layers import layers_of
 from sandfarm_workers.machines import full_disks

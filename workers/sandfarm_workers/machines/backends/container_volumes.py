@@ -11,12 +11,12 @@ from pathlib import Path
 from sandfarm_core.errors import HostError
 from sandfarm_guest.protocol import TOOLS
 from sandfarm_workers.host import linux
+from sandfarm_workers.host.linux import MAX_LINKS_FOLLOWED
 from sandfarm_workers.host.machine import Machine
 from sandfarm_workers.machines.backends.oci import STAGE
 from sandfarm_workers.machines.backends.owners import FIRST_ID
 
 _MS_NOSUID = 2
-_MAX_LINKS_FOLLOWED = 40
 _COVERED = ("dev", "proc", "sys", TOOLS[1:])  # runc mounts on these later
 
 
@@ -44,7 +44,7 @@ def _mount_point(root: Path, path: str) -> Path:
         if part in ("", ".", ".."):
             parts = parts[:-1] if part == ".." else parts
         elif (here := root.joinpath(*parts, part)).is_symlink():
-            if (followed := followed + 1) > _MAX_LINKS_FOLLOWED:
+            if (followed := followed + 1) > MAX_LINKS_FOLLOWED:
                 raise OSError(errno.ELOOP, "its links form a loop")
             target = os.readlink(here)
             pending += target.split("/")[::-1]

@@ -6,15 +6,15 @@ from dataclasses import dataclass, field, replace
 
 import msgspec
 
-from sandfarm_core.records import Template
+from sandfarm_core.records import MAX_ENV_BYTES, Template
 from sandfarm_core.templates.builds import Stage
 from sandfarm_core.templates.steps import Arg, Cmd, Copy, Entrypoint, Env, Healthcheck, Run, Shell, Step, User, Workdir
 from sandfarm_core.templates.variables import PLATFORM_ARGS, Expander
+from sandfarm_guest.protocol import PATH
 from sandfarm_workers.templates.builds.actions import Action, Scope, copying, mounting
 from sandfarm_workers.templates.builds.entry import DEFAULT_SHELL, Entry
 
-MAX_ENV_BYTES = 120_000
-_IMPLIED = {"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}  # The agent sets it.
+_IMPLIED = {"PATH": PATH}  # The agent sets it.
 _BUILT_IN_CWD = "/home/user"
 _TITLE_CHARS = 200
 
