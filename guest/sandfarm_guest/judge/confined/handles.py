@@ -9,10 +9,7 @@ import builtins
 import collections
 import copy
 import operator
-from typing import TYPE_CHECKING, Any, Callable
-
-if TYPE_CHECKING:
-    from sandfarm_guest.judge.confined.link import Link
+from typing import Any, Callable
 
 _BUILT_IN = "setattr delattr len iter next reversed bool str repr format int float abs round"
 _BINARY = "add sub mul matmul truediv floordiv mod pow lshift rshift and xor or"
@@ -24,7 +21,7 @@ class Handle:
     __slots__ = ("_sandfarm",)
     __array_ufunc__ = None  # or numpy would hand it an array to compare with
 
-    def __init__(self, link: Link, number: int, kind: str) -> None:
+    def __init__(self, link: object, number: int, kind: str) -> None:
         # The last two say whether tests named it as a class, and whether they made it from one.
         object.__setattr__(self, "_sandfarm", [link, number, kind, False, False])
 
