@@ -6,6 +6,7 @@ object store, and two of its keys. Here those come from the embedded farm's stat
 Its sandboxes end with it, unless you first run `sandfarm host drain second --wait`.
 """
 
+import fcntl
 import os
 import re
 import shutil
@@ -25,6 +26,12 @@ if os.geteuid() != 0:  # A worker needs root.
 farm = StateFolder(load_settings().state_path)
 if not farm.connection.exists():
     sys.exit("no farm is running here: start one with `sandfarm up --detach`")
+try:
+    fcntl.flock(
+        os.open(farm.root / "second-worker.lock", os.O_CREAT), fcntl.LOCK_EX | fcntl.LOCK_NB
+    )  # until this process ends
+except BlockingIOError:
+    sys.exit("the second worker is running already")
 
 launch, secrets = farm.latest_launch(), farm.secrets()
 (redis_port,) = re.findall(r"^port (\d+)$", (farm.redis / "redis.conf").read_text(), re.MULTILINE)

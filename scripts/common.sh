@@ -8,6 +8,11 @@ fail() {
   exit 1
 }
 
+# A script's usage is the comment at its top.
+show_usage_if_asked() {
+  case ${1:-} in -h | --help) sed -n '2,/^[^#]/s/^# //p' "scripts/${0##*/}" && exit ;; esac
+}
+
 as_root() {
   if [ "$(id -u)" = 0 ]; then "$@"; else sudo --prompt='A farm needs root. Password for %p: ' "$@"; fi
 }

@@ -17,6 +17,8 @@ def list_hosts(as_json: JsonFlag = False) -> None:
     """List the hosts and how full they are."""
     columns = "id isolation state reserved_cpus cpu_capacity reserved_memory_mib memory_capacity_mib warm_machines"
     listed = connect().request("GET", "/v1/hosts")["data"]
+    if not as_json:
+        listed = [host | {"state": "silent"} if host.get("is_silent") else host for host in listed]
     print_table(listed, f"{columns} disk_free_mib", as_json)
     for host in listed:
         if host.get("cordoned_until") and not as_json:

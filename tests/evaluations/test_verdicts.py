@@ -30,6 +30,7 @@ def test_every_verdict_and_the_batch_goes_on_after_each(judge, strict):
         (True, "passed"),
     ]
     assert "assert candidate(2, 3) == 5" in rows[-2]["output"]
+    assert not [row["output"] for row in rows if "sandfarm_guest" in row["output"]]
 
 
 @pytest.mark.full

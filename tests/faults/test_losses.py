@@ -59,6 +59,7 @@ def test_hosts_that_fall_silent_together_are_kept_until_the_operator_gives_them_
         eventually(lambda: len(fleet.store.hosts.silent_for(HOST_FRESH_S + 1)) == 2)
         metrics = fleet.http.get("/metrics", headers={"Authorization": "Bearer token"}).text
         assert "\nsandfarm_mass_silence_hosts 2.0\n" in metrics
+        assert fleet.command("host", "list").stdout.split().count(b"silent") == 2
         assert fleet.command("host", "remove", "one").returncode == 0
 
     assert sandboxes["one"].refresh().end_reason == "host_lost"

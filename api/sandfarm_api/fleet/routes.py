@@ -1,3 +1,4 @@
+import time
 from typing import Any
 
 from marshmallow import Schema, fields
@@ -19,6 +20,10 @@ class HostSchema(Schema):
     isolation = fields.Enum(Isolation, by_value=True)
     kind = fields.String(metadata={"description": "Hosts of one kind can load each other's saved memory."})
     seen_at = Timestamp()
+    is_silent = fields.Function(
+        lambda host: time.time() - host.seen_at / 1000 > HOST_FRESH_S,
+        metadata={"type": "boolean", "description": "Its heartbeats have stopped, so it gets no work in any state."},
+    )
     cpu_capacity = fields.Integer()
     reserved_cpus = fields.Integer()
     memory_capacity_mib = fields.Integer()

@@ -117,7 +117,8 @@ def read_page_with(parse_item: Callable[[Any], T]) -> Callable[[Reply], Page[T]]
 
 def path_of(collection: str, record_id: str, rest: str = "") -> str:
     if not record_id.strip("."):
-        raise InvalidRequest(f"id: {record_id!r} is not an id", "invalid_request")
+        problem = f"{record_id!r} is not an id" if record_id else "is empty"
+        raise InvalidRequest(f"id: {problem}; list the {collection} to find theirs", "invalid_request")
     return f"/v1/{collection}/{quote(record_id, safe='', errors='replace')}{rest}"
 
 

@@ -63,7 +63,8 @@ def advice(backend: str) -> list[str]:
     with suppress(OSError):  # Only root may write there.
         if backend != "lab" and not has_reflinks(existing):
             cost = "so each save and each fork copies a whole disk"
-            lines.append(f"{state} has no reflinks, {cost}. Set SANDFARM_STATE_DIR to a folder on XFS")
+            cure = "The farm works so, but is faster with SANDFARM_STATE_DIR on an XFS file system"
+            lines.append(f"{state} has no reflinks (instant copies), {cost}. {cure}")
     return lines
 
 

@@ -24,6 +24,8 @@ _CHANGEABLE = (list, dict, set, bytearray, collections.deque)
 class Lost(BaseException):
     """The other end has gone, or has sent nonsense."""
 
+    __module__ = "builtins"  # Users read the traceback, which should not look like a fault of the judge.
+
 
 class Link(values.Codec):
     """Each message is a line with a verb and a value. While one end waits for a reply, it serves the other."""
@@ -90,7 +92,7 @@ class Link(values.Codec):
 
     def _send(self, verb: str, text: bytes) -> None:
         if self.loss:
-            raise Lost
+            raise Lost(self.loss)
         with suppress(OSError):  # Receiving will fail too.
             write_all(self._fd, b"%s %s\n" % (verb.encode(), text))
 
@@ -103,7 +105,7 @@ class Link(values.Codec):
 
     def lose(self, why: str) -> NoReturn:
         self.loss = self.loss or why
-        raise Lost from None
+        raise Lost(self.loss) from None
 
     def special(self, value: Any) -> dict[str, Any] | None:
         kind, numpy = type(value), sys.modules.get("numpy")

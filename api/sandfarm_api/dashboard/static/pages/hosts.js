@@ -1,6 +1,6 @@
 import { Action } from "../parts/actions.js";
 import { call, get, path, session } from "../parts/api.js";
-import { badge, code, lengthMs, link, meter, moment, number, size } from "../parts/format.js";
+import { badge, code, link, meter, moment, number, size } from "../parts/format.js";
 import { Banner, Card, Facts, Heading, Title, without } from "../parts/layout.js";
 import { Loaded, useLive } from "../parts/live.js";
 import { Record } from "../parts/record.js";
@@ -8,11 +8,9 @@ import { goAfter } from "../parts/route.js";
 import { Table } from "../parts/table.js";
 import { html } from "../parts/view.js";
 
-const HOST_FRESH_MS = 15_000;
 const MOVES_SHOWN = 200;
 
-const isSilent = (host) => lengthMs(host.seen_at) > HOST_FRESH_MS;
-const status = (host) => badge(isSilent(host) ? "silent" : host.state);
+const status = (host) => badge(host.is_silent ? "silent" : host.state);
 
 const MOVE_COLUMNS = {
   Sandbox: ({ id, project }) => (project === session.project ? link("sandboxes", id) : code(id)),
@@ -39,7 +37,7 @@ function actions(host) {
     ${(isDrained || host.state === "cordoned") && html`<${Action} label="Resume" run=${() => call("POST", `${route}/resume`)} />`}
     ${!isDrained && html`<${Action} label="Drain" verb="Drain this host" title=${html`Drain ${code(host.id)}?`}
       preview=${() => get(`${route}/drain`).then(consequences)} run=${() => call("POST", `${route}/drain`)} />`}
-    ${isSilent(host) && html`<${Action} danger label="Give up" title=${html`Give ${code(host.id)} up?`}
+    ${host.is_silent && html`<${Action} danger label="Give up" title=${html`Give ${code(host.id)} up?`}
       run=${() => goAfter(call("DELETE", route), () => "#hosts")}>
       <p>Its sandboxes are lost, unless they have a checkpoint. Its jobs run again elsewhere.</p>
     <//>`}
