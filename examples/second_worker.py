@@ -27,9 +27,7 @@ farm = StateFolder(load_settings().state_path)
 if not farm.connection.exists():
     sys.exit("no farm is running here: start one with `sandfarm up --detach`")
 try:
-    fcntl.flock(
-        os.open(farm.root / "second-worker.lock", os.O_CREAT), fcntl.LOCK_EX | fcntl.LOCK_NB
-    )  # until this process ends
+    fcntl.flock(os.open(farm.root / "second-worker.lock", os.O_CREAT), fcntl.LOCK_EX | fcntl.LOCK_NB)
 except BlockingIOError:
     sys.exit("the second worker is running already")
 

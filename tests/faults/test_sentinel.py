@@ -93,7 +93,7 @@ def test_a_server_that_has_become_a_replica_is_connected_to_anew(tmp_path, reque
     server.client.replicaof("127.0.0.1", server.port)
 
     with pytest.raises(redis.ConnectionError, match="not the master"):
-        actions.run("lead", bool, id="me", lease_ms=1000)
+        actions.run("survey", dict, id="me", lease_ms=1000)
 
     assert database.redis.client_id() != first
 

@@ -122,7 +122,7 @@ def test_a_restart_does_not_take_an_edition_that_fails_on_the_host(own_fleet, tm
     worker, editions = fleet.add_worker("only"), fleet.store.templates.editions
     worker.stop()
     editions.ask_for_new()
-    editions.publish(editions.state().wanted, [fleet.store.templates.find("base")], {})
+    editions.publish(editions.state().wanted, [fleet.store.templates.find("base")], {"base": 1000})
 
     worker.start()
 
