@@ -16,7 +16,6 @@ SCOPE is `fleet` or `project:P`.
 import math
 import time
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -98,7 +97,7 @@ class Stats:
 
     def overview(self, project: str | None, history_s: float = 0) -> Overview:
         """Its cost does not depend on how many records there are."""
-        self._settle(project)
+        is_settled = self._settle(project)
         scope = _scope(project)
         reads = self._redis.pipeline().time().hgetall(f"{scope}:counts").exists("sf:scheduler-lease")
         reads.lrange(f"{scope}:history", -1 - math.ceil(history_s / SAMPLE_S), -1)
@@ -106,6 +105,8 @@ class Stats:
             reads.hvals("sf:hosts")
         (seconds, microseconds), counts, has_scheduler, samples, *hosts = reads.execute()
         now = seconds * 1000 + microseconds // 1000
+        if not is_settled:
+            self._add_tallies(counts, project)
         history = [msgspec.json.decode(text, type=Sample) for text in samples] if history_s else []
         # The last one before the span says how things stood as it began.
         earlier = sum(sample.sampled_at < now - history_s * 1000 for sample in history)
@@ -118,10 +119,22 @@ class Stats:
             history=history[max(0, earlier - 1) :],
         )
 
-    def _settle(self, project: str | None) -> None:
-        with suppress(CannotPersist):  # While Redis's disk is full, the counts are as they were last settled.
+    def _settle(self, project: str | None) -> bool:
+        """False while Redis's disk is full."""
+        try:
             while self._actions.run_repeatable("settle", bool, project=project):
                 pass
+        except CannotPersist:
+            return False
+        return True
+
+    def _add_tallies(self, counts: dict[bytes, Any], project: str | None) -> None:
+        projects = [project] if project else map(bytes.decode, self._redis.smembers("sf:stats:unsettled"))
+        for tally in filter(None, self._redis.mget([f"{_scope(each)}:tally" for each in projects])):
+            for name, step in msgspec.json.decode(tally, type=dict[str, int]).items():
+                if name.startswith("counts "):
+                    field = name.removeprefix("counts ").encode()
+                    counts[field] = int(counts.get(field, 0)) + step
 
     def totals(self) -> Totals:
         self._settle(None)
