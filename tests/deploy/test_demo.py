@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -41,10 +42,12 @@ def test_the_demo_passes_on_a_minimal_system(suite, tmp_path, request):
 
 @pytest.fixture
 def build_with_only(monkeypatch, tmp_path):
-    """Builds as on a host that has just one of Debian's keys, in the place of the whole keyring."""
+    """Builds as on a host that has just some of Debian's keys, in the place of the whole keyring."""
 
-    def build(key, suite):
-        monkeypatch.setattr(debian, "KEYRING", f"/usr/share/keyrings/debian-archive-{key}.gpg")
+    def build(keys, suite):
+        files = Path("/usr/share/keyrings").glob(f"debian-archive-{keys}.gpg")
+        (keyring := tmp_path / "keyring.gpg").write_bytes(b"".join(map(Path.read_bytes, files)))
+        monkeypatch.setattr(debian, "KEYRING", keyring)
         monkeypatch.setattr(debian, "_HOST_KEYS", tmp_path / "none")
         debian.bootstrap(tmp_path / "root", ["busybox"], "http://deb.debian.org/debian", configure=False, suite=suite)
         return tmp_path / "root"
@@ -53,9 +56,10 @@ def build_with_only(monkeypatch, tmp_path):
 
 
 def test_a_later_suite_is_built_on_a_host_that_has_none_of_its_keys(build_with_only):
-    assert (build_with_only("bookworm-stable", "trixie") / "usr/bin/busybox").exists()
+    assert (build_with_only("bookworm-*", "trixie") / "usr/bin/busybox").exists()
 
 
-def test_a_keyring_that_is_too_old_is_named(build_with_only):
+@pytest.mark.parametrize("keys", ["bookworm-security-automatic", "bookworm-stable"])
+def test_a_keyring_that_is_too_old_is_named(build_with_only, keys):
     with pytest.raises(HostError, match="Install a debian-archive-keyring of 2023 or later"):
-        build_with_only("bookworm-security-automatic", "bookworm")
+        build_with_only(keys, "bookworm")

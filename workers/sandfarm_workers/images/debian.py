@@ -88,17 +88,17 @@ def bootstrap(root: Path, packages: Sequence[str], mirror: str, *, configure: bo
                 *(suite, str(root), *sources(mirror, suite)),
             )
         except HostError as error:
+            if "NO_PUBKEY" in str(error):
+                raise HostError(
+                    f"this host lacks a key that signs Debian {suite}. Install a debian-archive-keyring of 2023 or "
+                    f"later, or put your own mirror's key into {_HOST_KEYS}.\n{error}"
+                ) from None
             if mirror and re.search(rf"^E: .*{suite}-security", str(error), re.MULTILINE):
                 raise HostError(
                     "Debian's security updates were not found beside its mirror. Set SANDFARM_DEBIAN_MIRROR to "
                     f"`URL,SECURITY_URL`, or to `URL,` to go without them.\n{error}"
                 ) from None
-            if "NO_PUBKEY" not in str(error):
-                raise
-            raise HostError(
-                f"this host lacks the key that signs Debian {suite}. Install a debian-archive-keyring of 2023 or "
-                f"later, or put your own mirror's key into {_HOST_KEYS}.\n{error}"
-            ) from None
+            raise
     for leftover in ("etc/apt/apt.conf.d/99mmdebstrap", "etc/resolv.conf", "etc/hostname"):
         (root / leftover).unlink(missing_ok=True)
 
