@@ -96,11 +96,11 @@ def test_a_farm_loses_nothing_when_each_container_is_killed_and_replaced(images,
         compose("up", "--wait", "--scale=worker=1")
         eventually(lambda: usage.hosts() == open_hosts(client))  # They have moved, with nobody using them.
 
-        unit = (ROOT / "deploy/docker/sandfarm-compose.service").read_text()
+        unit = (ROOT / "deploy/docker/sandfarm-compose@.service").read_text()
         start_unit, stop_unit = re.findall(r"(?m)^Exec\w+=(.*)", unit)
-        compose.follow(f"cd /; {stop_unit}")
+        compose.follow(stop_unit)
         assert not any(cgroup_of(state_dir).unified.exists() for state_dir in compose.state_dirs())
-        compose.follow(f"cd /; {start_unit}")
+        compose.follow(start_unit)
         usage.check()
 
         compose("down")
