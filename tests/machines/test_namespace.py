@@ -72,8 +72,9 @@ def test_neither_end_of_a_containers_link_needs_room_in_the_hosts_neighbour_tabl
     def describe_both():
         namespace.enter_container_network(machine)
         guest = describe()
-        namespace.refuse_at_edge(machine)
-        return guest, describe()
+        with open(linux.OWN_NETWORK):  # in place of a container, without which the kernel removes the link
+            namespace.refuse_at_edge(machine)
+            return guest, describe()
 
     assert linux.in_disposable_thread(describe_both) == (
         (GUEST_MAC, GATEWAY, GATEWAY_MAC, ["PERMANENT"]),
