@@ -9,8 +9,8 @@ from tests.support.processes import SANDFARM, eventually
 
 
 @pytest.mark.full
-def test_a_farm_saves_builds_judges_backs_up_and_cleans_up(own_fleet, seaweedfs, folder_store, tmp_path):
-    fleet = own_fleet(**seaweedfs.new_bucket("whole-farm", copy_of=folder_store))
+def test_a_farm_saves_builds_judges_backs_up_and_cleans_up(own_fleet, seaweedfs, prebuilt, tmp_path):
+    fleet = own_fleet(**seaweedfs.new_bucket("whole-farm", copy_of=prebuilt()))  # with no other test's saves
     first, client = fleet.add_worker("first", pool_size=0), fleet.client
     (tmp_path / "Dockerfile").write_text("FROM base\nRUN echo built > built\n")
     client.templates.build("app", context=tmp_path)
