@@ -27,14 +27,15 @@ def available_mib() -> float:
 
 def _pss_mib(farm: Path) -> dict[str, float]:
     """For each machine, by its cgroup, and under `_SERVICES` for all the farm's other processes."""
-    in_machine = re.compile(rf"/{host_folder(farm).cgroup.name}/([^/\n]+)")
+    host = host_folder(farm)
+    in_machine, ids = re.compile(rf"/{host.cgroup.name}/([^/\n]+)"), {each.id for each in host.existing_machines()}
     services, totals = farm_processes(farm), defaultdict[str, float](float)
     for process in Path("/proc").glob("[0-9]*"):
         with suppress(FileNotFoundError, ProcessLookupError):  # It has just ended.
             machine = in_machine.search((process / "cgroup").read_text())
             if machine or int(process.name) in services:
                 size = field_mib(process / "smaps_rollup", "Pss")
-                totals[machine[1] if machine else _SERVICES] += size
+                totals[machine[1] if machine and machine[1] in ids else _SERVICES] += size
     return totals
 
 
