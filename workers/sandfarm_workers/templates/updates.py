@@ -55,7 +55,9 @@ class BuiltInUpdates:
         self._working = threading.Thread()
         self._rests_until = self._dates_due_at = 0.0
         self._built_at: dict[str, int] = {}  # by the key of an artifact
-        self._settle_on(self._backend.latest.edition)
+        self._settled = self._backend.latest.edition
+        if not self._remembered.exists():  # Otherwise that is where the edition came from.
+            self._settle_on(self._settled)
 
     def _settle_on(self, edition: str) -> None:
         (draft := self._remembered.with_suffix(".new")).write_text(edition)
