@@ -1,17 +1,25 @@
-import time
 from typing import Any
 
+from flask import g
 from marshmallow import Schema, fields
 
+from sandfarm_api.farm import current_farm
 from sandfarm_api.http.endpoints import Call, Routes
 from sandfarm_api.http.fields import Timestamp
 from sandfarm_api.http.schemas import page_of
 from sandfarm_core.errors import RequestError, not_found
+from sandfarm_core.fleet.hosts import is_silent
 from sandfarm_core.records import Host, Sandbox
 from sandfarm_core.redis.database import HOST_FRESH_S
 from sandfarm_core.states import HostState, Isolation, SandboxState
 
 routes = Routes("fleet")
+
+
+def _is_silent_now(host: Host) -> bool:
+    if "redis_now" not in g:  # once for a whole list
+        g.redis_now = current_farm().store.database.now()
+    return is_silent(host, g.redis_now)
 
 
 class HostSchema(Schema):
@@ -21,7 +29,7 @@ class HostSchema(Schema):
     kind = fields.String(metadata={"description": "Hosts of one kind can load each other's saved memory."})
     seen_at = Timestamp()
     is_silent = fields.Function(
-        lambda host: time.time() - host.seen_at / 1000 > HOST_FRESH_S,
+        _is_silent_now,
         metadata={"type": "boolean", "description": "Its heartbeats have stopped, so it gets no work in any state."},
     )
     cpu_capacity = fields.Integer()

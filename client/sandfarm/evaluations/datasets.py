@@ -10,7 +10,7 @@ from typing import Any, Literal, Self
 
 from sandfarm.errors import InvalidRequest
 from sandfarm.evaluations.readers import folders
-from sandfarm.evaluations.readers.files import BLOCK_BYTES, FileRows, open_program, open_rows, scratch_file
+from sandfarm.evaluations.readers.files import FileRows, open_program, open_rows, scratch_file
 from sandfarm.evaluations.readers.rows import (
     MAX_BYTES,
     MAX_ROW_BYTES,
@@ -22,6 +22,7 @@ from sandfarm.evaluations.readers.rows import (
     Unreadable,
     to_json,
 )
+from sandfarm.transport.calls import BLOCK_BYTES
 
 Source = str | os.PathLike[str] | Iterable[Mapping[str, Any]]
 Subject = Literal["problems", "samples"]

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 
 from sandfarm.errors import SandfarmError
 from sandfarm.files.models import ProgressCallback, Transfer
+from sandfarm.transport.calls import BLOCK_BYTES
 
-_BLOCK_BYTES = 256 << 10
 MODE_MASK = 0o755 if sys.platform == "win32" else 0o7777  # Windows says that everyone may write everything.
 _TYPES = {stat.S_IFREG: tarfile.REGTYPE, stat.S_IFDIR: tarfile.DIRTYPE, stat.S_IFLNK: tarfile.SYMTYPE}
 
@@ -34,7 +34,7 @@ class Packer:
 
     def _file(self) -> Iterator[bytes]:
         with open(self._source, "rb") as file:
-            while block := file.read(_BLOCK_BYTES):
+            while block := file.read(BLOCK_BYTES):
                 yield self._counted(block)
         self.transfer.files += 1
 
@@ -58,8 +58,8 @@ class Packer:
 
     def _contents(self, path: str, size: int) -> Iterator[bytes]:
         with open(path, "rb") as file:
-            for start in range(0, size, _BLOCK_BYTES):
-                wanted = min(_BLOCK_BYTES, size - start)
+            for start in range(0, size, BLOCK_BYTES):
+                wanted = min(BLOCK_BYTES, size - start)
                 if len(block := file.read(wanted)) < wanted:
                     raise SandfarmError(f"{path} shrank while it was read")
                 yield self._counted(block)
@@ -92,7 +92,7 @@ def _coalesced(pieces: Iterator[bytes]) -> Iterator[bytes]:
     block = bytearray()
     for piece in pieces:
         block += piece
-        if len(block) >= _BLOCK_BYTES:
+        if len(block) >= BLOCK_BYTES:
             yield bytes(block)
             block.clear()
     if block:

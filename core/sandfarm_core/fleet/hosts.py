@@ -12,9 +12,14 @@ _ROSTER_TRUSTED_S = 600  # A failover can take the revision back.
 _decoder = msgspec.json.Decoder(Host)
 
 
+def is_silent(host: Host, now: int, for_s: float = HOST_FRESH_S) -> bool:
+    """`now` must be Redis's time, by which heartbeats are dated."""
+    return now - host.seen_at > for_s * 1000
+
+
 class Hosts:
     def __init__(self, database: Database) -> None:
-        self._redis = database.redis
+        self._redis, self._now = database.redis, database.now
         self._actions = database.actions(__package__, "host_actions.lua")
         self._removal = database.actions(__package__, "removal_actions.lua")
         self._known: tuple[object, list[Host]] = (None, [])
@@ -41,12 +46,12 @@ class Hosts:
 
     def fresh(self) -> list[Host]:
         """Those that send heartbeats."""
-        now_s, _ = self._redis.time()
-        return [host for host in self.all() if now_s - host.seen_at / 1000 <= HOST_FRESH_S]
+        now = self._now()
+        return [host for host in self.all() if not is_silent(host, now)]
 
     def silent_for(self, seconds: float) -> list[str]:
-        now_s, _ = self._redis.time()
-        return [host.id for host in self.all() if now_s - host.seen_at / 1000 > seconds]
+        now = self._now()
+        return [host.id for host in self.all() if is_silent(host, now, seconds)]
 
     def heartbeat(self, offer: HostOffer, operation_ids: list[str]) -> None:
         """Register or refresh a host, and renew the leases of the operations and tasks that it works on."""

@@ -21,6 +21,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from sandfarm_core.fleet.hosts import is_silent
 from sandfarm_core.records import Host, Version
 from sandfarm_core.redis.connections import CannotPersist
 from sandfarm_core.redis.database import DURATION_BOUNDS_MS, HOST_FRESH_S, Database
@@ -74,7 +75,7 @@ class Overview(Struct, frozen=True, kw_only=True):
     def capacity(self) -> Capacity | None:
         if self.project is not None:
             return None
-        fresh = [host for host in self.hosts if self.read_at - host.seen_at <= HOST_FRESH_S * 1000]
+        fresh = [host for host in self.hosts if not is_silent(host, self.read_at)]
         ready = [host for host in fresh if host.takes_work]
         return Capacity(
             hosts=len(ready),

@@ -14,6 +14,7 @@ from sandfarm_core.settings import Settings, variable
 
 Endpoint = tuple[str, int]
 
+TLS_HANDSHAKE = b"\x16"  # the first byte that a client of TLS sends
 _MAX_HEAD_BYTES = 64 << 10
 
 

@@ -14,8 +14,8 @@ from typing import IO, Any
 
 from sandfarm.evaluations.readers.json_text import json_rows
 from sandfarm.evaluations.readers.rows import MAX_BYTES, MAX_ROW_BYTES, TOO_LARGE, Row, Unreadable
+from sandfarm.transport.calls import BLOCK_BYTES
 
-BLOCK_BYTES = 256 << 10
 _MOST_BYTES_IN_MEMORY = 32 << 20
 _JSON_SUFFIXES, _TABLE_SUFFIXES = (".json", ".jsonl", ".ndjson"), (".csv", ".tsv")
 _UNREAD_KINDS = {

@@ -4,10 +4,10 @@ import re
 import ssl
 from typing import Literal
 
+from sandfarm_core.network.reach import TLS_HANDSHAKE
 from sandfarm_workers.network.proxy.streams import SocketStream
 
 _MAX_HELLO_BYTES = 64 << 10
-_TLS_HANDSHAKE = b"\x16"
 _METHOD = re.compile(rb"[A-Za-z-]{1,32}( [!-~]|( ?)\Z)")
 
 
@@ -15,7 +15,7 @@ async def sniff(guest: SocketStream) -> tuple[Literal["tls", "http", "tcp"], str
     """Return the protocol, and for TLS the server name that it asks for."""
     seen = await guest.receive()
     try:
-        if seen.startswith(_TLS_HANDSHAKE):
+        if seen.startswith(TLS_HANDSHAKE):
             hello = _HelloReader()
             hello.feed(seen)
             while hello.wants_more and len(seen) < _MAX_HELLO_BYTES and (data := await guest.receive()):

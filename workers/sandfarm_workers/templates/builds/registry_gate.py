@@ -14,14 +14,13 @@ from ipaddress import ip_address
 from urllib.parse import urlsplit
 
 from sandfarm_core.network.addresses import is_public, unwrapped
-from sandfarm_core.network.reach import Endpoint, Reach, endpoints_of, read_head
+from sandfarm_core.network.reach import TLS_HANDSHAKE, Endpoint, Reach, endpoints_of, read_head
 from sandfarm_core.network.surroundings import loopback
 from sandfarm_core.settings import Settings
 
 PROXY: Endpoint = ("127.255.0.1", 3128)
 _MAX_CONNECTIONS = 64
 _CONNECT_S, _IDLE_S = 20, 120
-_TLS_HANDSHAKE = b"\x16"
 
 
 def has_private_address(registry: str) -> bool:
@@ -65,7 +64,7 @@ class RegistryGate(ExitStack):
             stack.callback(self._slots.release)
             client.settimeout(_IDLE_S)
             try:
-                if target and client.recv(1, socket.MSG_PEEK) not in (_TLS_HANDSHAKE, b""):
+                if target and client.recv(1, socket.MSG_PEEK) not in (TLS_HANDSHAKE, b""):
                     self.reach.admit_plain_http(*target)
                 server = stack.enter_context(self._connect(*target) if target else self._answer_as_proxy(client))
             except (OSError, ValueError) as error:
