@@ -1,6 +1,5 @@
 import fcntl
 import os
-import shutil
 import signal
 from contextlib import contextmanager
 
@@ -25,7 +24,13 @@ from tests.support.kvm import farm_on_kvm
 from tests.support.processes import ROOT
 from tests.support.services import S3Server
 
-pytest_plugins = ["tests.support.kvm", "tests.support.projects", "tests.support.released", "tests.support.world"]
+pytest_plugins = [
+    "tests.support.kvm",
+    "tests.support.projects",
+    "tests.support.released",
+    "tests.support.workspace",
+    "tests.support.world",
+]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
@@ -80,26 +85,6 @@ def pytest_runtest_teardown(item, nextitem):
     """An emulator slows everything down, so it stops after its last test."""
     if nextitem and group_of(nextitem) != group_of(item) and (lab := running_labs.pop(group_of(item), None)):
         lab.close()
-
-
-def keep_only_logs(folder):
-    for large in [path for path in folder.iterdir() if path.is_dir()]:
-        shutil.rmtree(large)
-
-
-@pytest.fixture(scope="session")
-def workspace(tmp_path_factory):
-    """Makes folders that are removed at the end, since a farm's state is too large to keep."""
-    assert os.geteuid() == 0, "these tests need root; scripts/test runs them with sudo"
-    made = []
-
-    def make(name):
-        made.append(tmp_path_factory.mktemp(name))
-        return made[-1]
-
-    yield make
-    for folder in made:
-        keep_only_logs(folder)
 
 
 @pytest.fixture(scope="session")
@@ -204,4 +189,3 @@ def own_fleet(workspace, folder_store):
     yield start
     for fleet in fleets:
         fleet.close()
-        keep_only_logs(fleet.folder)
