@@ -129,7 +129,7 @@ class _Scheduler:
     def _tidy(self) -> bool:
         settings = self._settings
         return self._duties.do(
-            forget=lambda: self.upkeep.forget_ended(settings.retention_s, settings.evaluation_retention_s),
+            forget_objects=lambda: self.upkeep.forget_objects(settings.retention_s, settings.evaluation_retention_s),
             check_redis=self._store.database.require_no_eviction,
         )
 

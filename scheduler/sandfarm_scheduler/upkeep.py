@@ -68,11 +68,10 @@ class Upkeep:
     def forget_records(self, retention_s: float, evaluation_retention_s: float = 0) -> bool:
         return self._retention.forget_some_records(retention_s, max(retention_s, evaluation_retention_s))
 
-    def forget_ended(self, retention_s: float, evaluation_retention_s: float = 0) -> bool:
-        """Also objects. Problem sets stay as long as evaluations do, whose harnesses' files need them."""
+    def forget_objects(self, retention_s: float, evaluation_retention_s: float = 0) -> bool:
+        """Problem sets stay as long as evaluations do, whose harnesses' files need them."""
         longer_s = max(retention_s, evaluation_retention_s)
-        has_more = self.forget_records(retention_s, longer_s)
-        has_more = _repeat(lambda: self._retention.forget_next_problem_set(longer_s)) or has_more
+        has_more = _repeat(lambda: self._retention.forget_next_problem_set(longer_s))
         has_more = self._store.holds.review_writes(_LONGEST_UPLOAD_S) or has_more
         return Uploads(self._store.database).collect_abandoned(min(retention_s, _LONGEST_UPLOAD_S)) or has_more
 

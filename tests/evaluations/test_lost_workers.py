@@ -5,6 +5,7 @@ from sandfarm_scheduler.upkeep import Upkeep
 from tests.support.fleet import leftovers
 from tests.support.judging import ADD, RIGHT, WRONG, results_of
 from tests.support.processes import eventually
+from tests.support.simulation import forget_ended
 
 
 @pytest.mark.full
@@ -29,7 +30,7 @@ def test_a_lost_shard_is_run_again_and_retention_removes_every_trace(own_fleet, 
     doomed.start()
     eventually(lambda: not leftovers(doomed.host))
 
-    Upkeep(fleet.store, Dispatcher(fleet.settings)).forget_ended(retention_s=0)
+    forget_ended(Upkeep(fleet.store, Dispatcher(fleet.settings)), retention_s=0)
     eventually(lambda: not fleet.store.garbage.some())
     assert [path for path in set(folder_store.rglob("*/*/*")) - stored_before if path.is_file()] == []
     assert fleet.redis.client.keys(f"*{evaluation_id}*") == []

@@ -10,6 +10,7 @@ from sandfarm_core.storage.objects import FolderStore
 from sandfarm_scheduler.upkeep import Upkeep
 from tests.support.judging import results_of
 from tests.support.processes import eventually
+from tests.support.simulation import forget_ended
 
 STORED = json.loads(Path(__file__).with_name("stored_by_version_1.json").read_text())
 SHA256 = hashlib.sha256(STORED["upload"].encode()).hexdigest()
@@ -41,7 +42,7 @@ def test_everything_that_version_1_stored_still_works(own_fleet, folder_store):
         for name in fleet.redis.client.zrange("sf:problem-sets", 0, -1):
             if name.endswith(b":replaced"):
                 fleet.redis.client.zadd("sf:problem-sets", {name: 0})
-        Upkeep(fleet.store, Dispatcher(fleet.settings)).forget_ended(retention_s=3600)
+        forget_ended(Upkeep(fleet.store, Dispatcher(fleet.settings)), retention_s=3600)
 
     finished = results_of(fleet, STORED["finished"])
     assert [{name: row[name] for name in recorded[0]} for row in finished] == recorded

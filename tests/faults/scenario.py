@@ -15,6 +15,7 @@ from tests.faults.injuries import Injuries
 from tests.faults.load import Load
 from tests.support.fleet import leftovers_by_kind
 from tests.support.processes import eventually
+from tests.support.simulation import forget_ended
 
 HOST_TIMEOUT_S = 20
 _LASTING = ("artifacts/", "packs/_", "revocations/")  # Templates and keys outlive the work.
@@ -73,7 +74,7 @@ class Scenario:
         for resident in load.residents:
             resident.sandbox.delete()
         upkeep = Upkeep(self._cluster.store, Dispatcher(self._cluster.settings))
-        while upkeep.forget_ended(retention_s=0):
+        while forget_ended(upkeep, retention_s=0):
             pass
         _wait(lambda: not any(self.holdings().values()))
         return Evidence(self._log, load.accepted, outputs, load.streams, load.may_be_lost, load.errors, self.holdings())

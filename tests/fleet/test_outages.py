@@ -6,10 +6,12 @@ import pytest
 import redis
 
 from sandfarm_api.fleet.prometheus import exposition
+from sandfarm_core.redis.actions import LuaError
 from sandfarm_core.redis.database import outlasting_outages
 from sandfarm_core.states import OperationKind
 from sandfarm_core.storage.uploads import Uploads
 from sandfarm_scheduler.silence import Watch
+from tests.support.simulation import forget_ended
 
 TIMEOUT_S = 60
 
@@ -122,7 +124,27 @@ def test_an_upload_is_garbage_only_if_no_record_has_come_to_own_it(world):
         uploads.expect_jobs(folder)
     world.redis.set("sf:input-users:job-inputs/used", 1)
 
-    world.upkeep.forget_ended(retention_s=86400)
+    forget_ended(world.upkeep, retention_s=86400)
     assert world.store.garbage.some() == []
-    world.upkeep.forget_ended(retention_s=0)
+    forget_ended(world.upkeep, retention_s=0)
     assert world.store.garbage.some() == ["job-inputs/abandoned"]
+
+
+def test_a_damaged_record_on_a_lost_host_strands_no_other(world):
+    world.heartbeat(memory_mib=8192, cpus=16)
+    sandboxes = [world.submit() for _ in range(9)]
+    for sandbox in sandboxes:
+        world.complete(world.claim(sandbox))
+    by_id = {sandbox.id.encode(): sandbox for sandbox in sandboxes}
+    whole = [by_id[each] for each in world.redis.sscan_iter("sf:host:host:sandboxes")]
+    damaged = whole.pop(4)
+    text = world.redis.getset(f"sf:sandbox:{damaged.id}", "{")
+
+    with pytest.raises(LuaError, match=r"records\.lua"):
+        world.store.hosts.remove("host", "lost")
+
+    assert [world.now(sandbox).end_reason for sandbox in whole] == ["host_lost"] * 8
+    world.redis.set(f"sf:sandbox:{damaged.id}", text)
+    assert world.store.hosts.remove("host", "lost")
+    assert world.now(damaged).end_reason == "host_lost"
+    assert world.store.stats.overview(None).counts["sandbox"]["ended"] == 9

@@ -8,6 +8,7 @@ import pytest
 from sandfarm_core.errors import RequestError
 from sandfarm_core.records import HostOffer, Shape, Span, TaskOrder, Template, new_id
 from sandfarm_core.states import Isolation, TaskKind
+from tests.support.simulation import forget_ended
 
 
 def add_host(world, name="host", cpus=4):
@@ -176,7 +177,7 @@ def test_retention_discards_a_shared_input_with_its_last_job_and_leaves_no_key(w
     for job in jobs:
         assert set(world.store.garbage.some()) == folders
         world.store.tasks.finish(start_next(world), "{}")
-        world.upkeep.forget_ended(0)
+        forget_ended(world.upkeep, 0)
         folders.add(f"jobs/{job.id}")
 
     assert set(world.store.garbage.some()) == folders | {jobs[0].input.key.removesuffix("/input")}

@@ -11,6 +11,7 @@ from sandfarm_core.redis.actions import LuaError
 from sandfarm_core.states import TaskKind
 from sandfarm_scheduler.service import _Scheduler
 from tests.jobs import test_queue as jobs
+from tests.support.simulation import forget_ended
 from tests.tenants.test_quotas import running
 
 
@@ -27,7 +28,7 @@ def test_a_full_redis_still_hears_hosts_and_forgets_what_has_ended(world):
         world.heartbeat("new")
         assert world.upkeep.survey().is_leader
         world.upkeep.redispatch_stalled()
-        world.upkeep.forget_ended(retention_s=0)
+        forget_ended(world.upkeep, retention_s=0)
     finally:
         world.redis.config_set("maxmemory", 0)
 
@@ -59,7 +60,7 @@ def test_a_projects_events_go_with_its_records(world):
     last = world.store.events.latest_seq("p")
     (waiting,) = jobs.submit(world)
 
-    world.upkeep.forget_ended(retention_s=0)
+    forget_ended(world.upkeep, retention_s=0)
 
     # The last forgotten one stays, so that a reader from before it is told of the gap at once.
     assert [event.seq for event in world.store.events.of_project("p", 0)] == [last, waiting.seq]
@@ -80,7 +81,7 @@ def test_a_problem_set_is_kept_while_an_evaluation_waits_for_it(world):
 
     def garbage_a_day_later():
         world.redis.zadd("sf:problem-sets", {"sf:project:p:problem-set:set": 0}, xx=True)
-        world.upkeep.forget_ended(retention_s=3600)
+        forget_ended(world.upkeep, retention_s=3600)
         return world.store.garbage.some()
 
     assert garbage_a_day_later() == []
@@ -98,7 +99,7 @@ def test_an_evaluation_is_kept_for_thirty_days(world):
         world.redis.set("sf:evaluation:ev", json.dumps(stored | {"ended_at": then}))
         world.redis.zadd("sf:ended", {"evaluation:ev": then})
         world.redis.zadd("sf:problem-sets", {"sf:project:p:problem-set:set": then})
-        world.upkeep.forget_ended(world.settings.retention_s, world.settings.evaluation_retention_s)
+        forget_ended(world.upkeep, world.settings.retention_s, world.settings.evaluation_retention_s)
         return sorted(world.store.garbage.some())
 
     assert garbage_after(days=29) == []
@@ -113,8 +114,8 @@ def test_a_damaged_record_is_reported_and_keeps_no_other_from_being_forgotten(wo
     world.redis.set(f"sf:sandbox:{damaged.id}", "{")
 
     with pytest.raises(LuaError, match=r"records\.lua"):
-        world.upkeep.forget_ended(retention_s=0)
+        forget_ended(world.upkeep, retention_s=0)
 
     assert world.redis.zrange("sf:ended", 0, -1) == [f"sandbox:{damaged.id}".encode()]
-    assert not world.upkeep.forget_ended(retention_s=0)  # It has been put off.
+    assert not forget_ended(world.upkeep, retention_s=0)  # It has been put off.
     world.redis.delete(f"sf:sandbox:{damaged.id}")

@@ -10,6 +10,7 @@ from sandfarm_core.operations.search import OperationFilter
 from sandfarm_core.states import OperationKind, OperationState
 from tests.jobs.test_queue import add_host, lapse, start_next, submit
 from tests.support.processes import eventually
+from tests.support.simulation import forget_ended
 
 
 def counts(world, name, project=None):
@@ -26,7 +27,7 @@ def test_each_project_is_counted_apart_and_totals_outlast_retention(world):
     world.heartbeat()
     running(world, "a")
     world.delete(running(world, "b"))
-    world.upkeep.forget_ended(retention_s=0)
+    forget_ended(world.upkeep, retention_s=0)
 
     assert counts(world, "sandbox") == {"running": 1, "ended": 1}
     assert (counts(world, "sandbox", "a"), counts(world, "sandbox", "b")) == ({"running": 1}, {"ended": 1})
@@ -157,6 +158,6 @@ def test_the_revision_changes_when_retention_removes_an_operation(world):
     world.submit()
     before = world.store.operation_search.revision("p")
 
-    world.upkeep.forget_ended(retention_s=0)
+    forget_ended(world.upkeep, retention_s=0)
 
     assert world.store.operation_search.revision("p") != before

@@ -22,7 +22,7 @@ from sandfarm_core.errors import RequestError
 from sandfarm_core.records import Failure, IdlePolicy, Operation, Task
 from sandfarm_core.states import OPERATION_MOVES, SANDBOX_MOVES, TASK_MOVES, EndReason, Isolation, OperationKind
 from tests.jobs.test_queue import lapse, submit
-from tests.support.simulation import Simulation
+from tests.support.simulation import Simulation, forget_ended
 from tests.support.stored_fields import undeclared_fields
 
 SAVING = [OperationKind.SUSPEND_SANDBOX, OperationKind.SNAPSHOT_SANDBOX, OperationKind.FORK_SANDBOX]
@@ -363,7 +363,7 @@ class Lifecycle(RuleBasedStateMachine):
                 json.loads(self.world.redis.get(key))["state"] for key in self.world.redis.keys(f"sf:{kind}:*")
             )
             assert {state: number for state, number in counts[kind].items() if number} == states
-        while self.world.upkeep.forget_ended(retention_s=0):
+        while forget_ended(self.world.upkeep, retention_s=0):
             pass
         kept = [key for key in self.world.redis.keys("sf:*") if not key.startswith(b"sf:stats:")]
         lasting = {b"seq", b"events", b"garbage", b"has-microvms", b"hosts-revision", b"no-webhooks"}

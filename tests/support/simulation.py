@@ -135,3 +135,9 @@ class Simulation:
     def age_heartbeat(self, host_id, seconds):
         host = json.loads(self.redis.hget("sf:hosts", host_id))
         self.redis.hset("sf:hosts", host_id, json.dumps(host | {"seen_at": host["seen_at"] - seconds * 1000}))
+
+
+def forget_ended(upkeep, retention_s, evaluation_retention_s=0):
+    """Both of the scheduler's duties. Returns whether there may be more."""
+    has_more = upkeep.forget_records(retention_s, evaluation_retention_s)
+    return upkeep.forget_objects(retention_s, evaluation_retention_s) or has_more

@@ -15,6 +15,7 @@ from sandfarm_core.tenants.keys import generate_api_key
 from sandfarm_core.tenants.projects import COUNTED
 from tests.jobs import test_queue as jobs
 from tests.sandboxes.test_state_machine import Lifecycle
+from tests.support.simulation import forget_ended
 
 
 def running(world, **options):
@@ -192,7 +193,7 @@ def test_after_retention_a_deleted_project_leaves_only_its_name_and_its_counter(
     world.redis.zadd("sf:project:gone:build:all", {"bld_forgotten": 1})  # which only the next build would trim
 
     world.store.projects.delete("gone")
-    world.upkeep.forget_ended(retention_s=0)
+    forget_ended(world.upkeep, retention_s=0)
 
     assert world.redis.keys("sf:*:gone:*") == [b"sf:project:gone:seq"]
     with pytest.raises(RequestError, match="not used again"):

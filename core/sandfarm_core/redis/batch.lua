@@ -6,6 +6,7 @@ local MOST_ARGUMENTS = 2000  -- of one command, since Lua's stack is small
 
 local texts, expected, hashes, arguments = {}, {}, {}, {}
 local new_texts, new_fields, new_scores, commands, last_steps = {}, {}, {}, {}, {}
+local failure
 
 -- Has a string read along with the next one that is needed.
 local function expect(name)
@@ -69,6 +70,14 @@ local function before_flush(step)
   last_steps[#last_steps + 1] = step
 end
 
+-- For one of an action's many records. An error would drop the writes that are gathered for the others, though their
+-- direct writes stay, so it is raised only after the flush. Returns whether `step` succeeded.
+local function attempt(step, ...)
+  local is_done, cause = pcall(step, ...)
+  failure = failure or not is_done and cause
+  return is_done
+end
+
 -- Sends those of `changes` that remove something, or the others.
 local function write(changes, is_removal, command, name)
   local first, count = name and 2 or 1, 0
@@ -105,9 +114,12 @@ local function flush()
   for _, command in ipairs(commands) do
     redis.call(unpack(command))
   end
+  if failure then
+    error(failure, 0)
+  end
 end
 
 return {
   expect = expect, get = get, set = set, numbers = numbers, add = add, rank = rank, send = send,
-  before_flush = before_flush, flush = flush,
+  before_flush = before_flush, attempt = attempt, flush = flush,
 }

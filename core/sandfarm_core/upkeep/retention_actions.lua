@@ -56,24 +56,18 @@ end
 
 -- Returns whether there may be more. A record on which this fails is put off, and does not hold up the others.
 function actions.forget_some(request)
-  local limit, trims, failure = now - request.retention_ms, {}, nil
+  local limit, trims = now - request.retention_ms, {}
   local members = redis.call('ZRANGEBYSCORE', key('ended'), '-inf', limit, 'LIMIT', 0, RECORDS_AT_ONCE)
   for _, member in ipairs(members) do
     batch.expect(key(member))
   end
   for _, member in ipairs(members) do
-    local is_done, cause = pcall(forget, member, request, trims)
-    if not is_done then
-      failure = cause
+    if not batch.attempt(forget, member, request, trims) then
       batch.rank(key('ended'), member, limit + due.POSTPONEMENT_MS)
     end
   end
   for project, seq in pairs(trims) do
     batch.send('XTRIM', key('project', project, 'events'), 'MINID', seq)
-  end
-  if failure then
-    batch.flush()
-    error(failure, 0)
   end
   return #members == RECORDS_AT_ONCE
 end
