@@ -9,6 +9,7 @@ import pytest
 from sandfarm_core.evaluations.judging import IndexEntry, Sample
 from sandfarm_workers.evaluations.backlogs import Backlogs, batches_in
 from tests.support.judging import ADD, evaluate
+from tests.support.processes import eventually
 
 
 @pytest.fixture
@@ -69,3 +70,25 @@ def test_samples_do_not_wait_behind_a_slow_one_while_another_sandbox_is_free(own
     shares = Counter(sandbox for _, sandbox in printed)
     assert len(shares) == 2
     assert shares[printed[0][1]] < 32
+
+
+@pytest.mark.full
+def test_a_finished_shard_counts_its_samples_while_it_helps_and_gives_way_to_a_queued_job(own_fleet):
+    fleet = own_fleet(pool_size=0)
+    fleet.add_worker("host", host_cpus=2, batch_overcommit=1)
+    problems = [ADD | {"task_id": number} for number in range(64)]
+    code = "    import time; time.sleep({})\n"
+    samples = [{"task_id": number, "completion": code.format(0 if number % 2 else 5)} for number in range(64)]
+    evaluation = fleet.client.evaluations.submit(problems, samples, timeout=30)
+
+    def shards():
+        return fleet.store.tasks.get_many(fleet.store.evaluations.get("default", evaluation.id).shard_ids)
+
+    eventually(lambda: shards()[1].judged == 32)
+    assert [shard.state for shard in shards()] == ["running", "running"]
+    assert fleet.client.jobs.wait(fleet.client.jobs.submit("true").id).outcome == "ok"
+
+    slow, quick = shards()
+    assert (slow.state, quick.state) == ("running", "succeeded")
+    assert (slow.judged or 0) < 12  # Helped to the end, it would have judged half of its 32.
+    fleet.client.evaluations.cancel(evaluation.id)

@@ -47,6 +47,9 @@ class Tasks(Table[Task]):
         """Queue a task again after a fault of the farm, or fail it if there have been too many."""
         return self._write("retry", task, cause=cause, is_handed_back=is_handed_back)
 
+    def is_any_queued(self) -> bool:
+        return bool(self._redis.exists("sf:task-projects"))
+
     def placed_on(self, host_id: str) -> set[tuple[str, int]]:
         placed = self._redis.hgetall(f"sf:host:{host_id}:tasks")
         return {(task_id.decode(), int(epoch)) for task_id, epoch in placed.items()}

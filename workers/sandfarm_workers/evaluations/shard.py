@@ -16,7 +16,7 @@ from sandfarm_core.evaluations.judging import Judgement, Options, ShardResult, r
 from sandfarm_core.evaluations.problems import Problem, read_problem
 from sandfarm_core.evaluations.programs import program_of
 from sandfarm_core.records import Evaluation
-from sandfarm_core.states import OperationState, Verdict
+from sandfarm_core.states import Verdict
 from sandfarm_core.storage.objects import read_span
 from sandfarm_workers.evaluations.backlogs import Backlogs, Batch, Judge, Topic, batches_in
 from sandfarm_workers.evaluations.bench import Bench
@@ -44,15 +44,13 @@ def run_shard(backlogs: Backlogs, attempt: Attempt) -> Outcome:
                 judgements = (judgement for batch in batches for judgement in batch.finish(judge))
                 outcome = _record(attempt, judgements, scratch / "results")
             attempt.objects.upload(results_key(shard), scratch / "results")
-            _help_out(attempt, evaluation, backlogs.open_to(shard), judge)
+            _help_out(attempt, backlogs.open_to(shard), judge)
     return outcome
 
 
-def _help_out(attempt: Attempt, evaluation: Evaluation, batches: list[Batch], judge: Judge) -> None:
-    """Not while shards are queued, which can use the room as well."""
-    last_shards = attempt.store.tasks.get_many(evaluation.shard_ids[-1:]) if batches else []
-    if any(last and last.state is OperationState.QUEUED for last in last_shards):
-        return
+def _help_out(attempt: Attempt, batches: list[Batch], judge: Judge) -> None:
+    """Only until a task is queued, which can use the room as well."""
+    shard, tasks = attempt.task, attempt.store.tasks
 
     def judge_whole(batch: Batch) -> list[Judgement]:
         judgements = list(judge(batch))
@@ -61,9 +59,13 @@ def _help_out(attempt: Attempt, evaluation: Evaluation, batches: list[Batch], ju
         return judgements
 
     try:
+        if batches:
+            require(tasks.report_progress(shard, shard.samples or 0))
         for batch in batches:
+            if tasks.is_any_queued():
+                return
             batch.take_over(judge_whole)
-    except Exception as error:  # Its own results stand, and the other shard will judge that batch itself.
+    except Exception as error:  # The other shard will judge that batch itself.
         log.warning("a shard stopped helping another", error=repr(error))
 
 
