@@ -20,7 +20,7 @@ from bench.figures import Figure, Result, Series, Target, Unit
 from bench.trials import InvalidTrial, require_output, take_turns
 from sandfarm_cli.hosting.lab.image import system_recipe
 from sandfarm_core.storage.objects import FolderStore, open_object_store
-from sandfarm_workers.host import linux
+from sandfarm_workers.host import linux, loop_devices
 from sandfarm_workers.host.cache import SPARSE, Cache
 from sandfarm_workers.host.machine import HostFolder
 from sandfarm_workers.host.programs import run as run_program
@@ -83,7 +83,7 @@ def _rate(file: FileIO, forgotten: list[FileIO]) -> float:
 def _time_reading_files(image: Path, kind: str, folder: Path) -> float:
     """In a new mount, so that only the image is cached, as for a guest that has just started."""
     script = 'mount -t "$1" -o ro "$2" "$3" && tar --create --directory "$3" usr | wc -c'
-    with linux.attached_loop_device(image, "rb") as device:
+    with loop_devices.attached(image, "rb") as device:
         started = time.perf_counter()
         size = int(run_program("unshare", "--mount", "sh", "-ec", script, "sh", kind, device, folder))
     if size < 100 * _MIB:

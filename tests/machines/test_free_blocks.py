@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sandfarm_workers.host import linux
+from sandfarm_workers.host import linux, loop_devices
 from sandfarm_workers.host.cache import Cache
 from sandfarm_workers.host.disk_copies import copy_disk
 from sandfarm_workers.machines.backends.disks import blank_disk
@@ -22,7 +22,7 @@ def in_mounted(disk, work):
     def enter():
         linux.enter_private_mounts()
         (folder := disk.with_name("mounted")).mkdir(exist_ok=True)
-        with linux.attached_loop_device(disk) as device:
+        with loop_devices.attached(disk) as device:
             linux.mount(device, folder, "ext4", options="noinit_itable")
         try:
             work(folder)

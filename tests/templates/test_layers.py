@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from sandfarm_core.errors import HostError
 from sandfarm_core.storage.chunks import CHUNK_BYTES
 from sandfarm_guest.building import layers as guest
-from sandfarm_workers.host import linux
+from sandfarm_workers.host import linux, loop_devices
 from sandfarm_workers.images import erofs
 from sandfarm_workers.images.conversion import Conversion, convert
 from sandfarm_workers.images.file_tree import FileTree
@@ -68,7 +68,7 @@ class Layers:
                     unpack_erofs(image, place)
                 else:
                     place.mkdir()
-                    with linux.attached_loop_device(image) as device:
+                    with loop_devices.attached(image) as device:
                         linux.mount(device, place, "erofs", linux.MS_RDONLY)
             for name in ("root", "upper", "work", "empty"):
                 (stage / name).mkdir()

@@ -43,7 +43,10 @@ class RequestLog:
             def write() -> None:
                 log.info("request", **facts, **_printable(ids | _ids_in(response)))
 
-            write() if response.is_streamed else response.call_on_close(write)  # The caller need not wait for it.
+            if response.is_streamed:
+                write()
+            else:
+                response.call_on_close(write)  # The caller need not wait for it.
 
     def _keep_saving(self) -> None:
         while True:

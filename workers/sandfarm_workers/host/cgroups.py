@@ -165,7 +165,10 @@ class Cgroup:
             for pid in pids:
                 with suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
-            linux.ends_within(pids[0], 0.1) if pids else time.sleep(0.002)
+            if pids:
+                linux.ends_within(pids[0], 0.1)
+            else:
+                time.sleep(0.002)
 
     def remove(self, timeout_s: float) -> None:
         """Remove the cgroup and those below it from every hierarchy: runc joins more than we limit."""

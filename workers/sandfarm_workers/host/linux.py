@@ -3,14 +3,13 @@
 import ctypes
 import errno
 import fcntl
-import fnmatch
 import os
 import select
 import struct
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -25,11 +24,8 @@ _MNT_DETACH, _UMOUNT_NOFOLLOW = 2, 8
 _PR_SET_PDEATHSIG, _PR_SET_KEEPCAPS, _PR_SET_NO_NEW_PRIVS = 1, 8, 38
 _CAPABILITY_VERSION, _CAP_SETUID = 0x20080522, 7
 _PUNCH_HOLE_AND_KEEP_SIZE = 3
-_LOOP_CONFIGURE, _LOOP_CTL_GET_FREE, _LO_FLAGS_AUTOCLEAR = 0x4C0A, 0x4C82, 4
 _FITRIM = 0xC0185879
-_LOOP_CONFIG = struct.Struct("=I56xI240x")  # the file's descriptor and the flags
 
-_attaching = threading.Lock()
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -107,33 +103,6 @@ def next_data(fd: int, offset: int) -> int | None:
 
 def punch_hole(fd: int, offset: int, length: int) -> None:
     _check(_libc.fallocate(fd, _PUNCH_HOLE_AND_KEEP_SIZE, ctypes.c_int64(offset), ctypes.c_int64(length)), "fallocate")
-
-
-@contextmanager
-def attached_loop_device(image: Path, mode: str = "r+b") -> Iterator[str]:
-    """Yields a device that lasts while this block or a mount holds it. `mount -o loop` inspects all the others."""
-    with ExitStack() as held:
-        with _attaching, open("/dev/loop-control", "rb", 0) as control, image.open(mode, 0) as file:
-            while True:
-                name = f"/dev/loop{fcntl.ioctl(control, _LOOP_CTL_GET_FREE)}"
-                try:
-                    device = held.enter_context(open(name, "r+b", 0))
-                    fcntl.ioctl(device, _LOOP_CONFIGURE, _LOOP_CONFIG.pack(file.fileno(), _LO_FLAGS_AUTOCLEAR))
-                    break
-                except OSError as error:
-                    if error.errno not in (errno.EBUSY, errno.ENXIO):  # Another process took it, or is giving it up.
-                        raise
-                    held.close()
-        yield name
-
-
-def loop_devices(names: Iterable[str] | None = None) -> dict[Path, Path]:
-    """Each attached loop device, of those named or of all, and the file behind it."""
-    devices = {}
-    for name in fnmatch.filter(os.listdir("/sys/block"), "loop*") if names is None else names:
-        with suppress(OSError), open(f"/sys/block/{name}/loop/backing_file", "rb", 0) as file:  # if it is attached
-            devices[Path("/dev", name)] = Path(os.fsdecode(file.read()[:-1]))
-    return devices
 
 
 def write_setting(path: str | Path, value: object) -> None:

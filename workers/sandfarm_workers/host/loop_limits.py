@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from sandfarm_workers.host import cgroups, linux
+from sandfarm_workers.host import cgroups, linux, loop_devices
 from sandfarm_workers.host.cgroups import Cgroup
 
 _V1_ROOT = cgroups.ROOT / "blkio"
@@ -24,7 +24,7 @@ class LoopLimits:
 
     @contextmanager
     def attached(self, image: Path) -> Iterator[str]:
-        with linux.attached_loop_device(image) as device:
+        with loop_devices.attached(image) as device:
             with self._list.open("a") as file:
                 print(os.path.basename(device), file=file)
             yield device
@@ -47,12 +47,12 @@ class LoopLimits:
 
     def device_of(self, image: Path) -> Path | None:
         """Found by the machine's id and the image's name: the kernel may not show all of its path."""
-        attached = linux.loop_devices(self._names() or None)  # The first release kept no list.
+        attached = loop_devices.backing_files(self._names() or None)  # The first release kept no list.
         return next((device for device, file in attached.items() if file.parts[-2:] == image.parts[-2:]), None)
 
     def _devices(self) -> list[str]:
         """Their numbers. Once the container has ended, another may have taken some."""
-        attached = linux.loop_devices(names := self._names())
+        attached = loop_devices.backing_files(names := self._names())
         taken = {device.name for device, file in attached.items() if file.parent.name != self._list.parent.name}
         return [Path(f"/sys/block/{name}/dev").read_text().strip() for name in names if name not in taken]
 

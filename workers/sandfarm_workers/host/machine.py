@@ -33,7 +33,7 @@ import msgspec
 from sandfarm_core.errors import HostError, SetupError
 from sandfarm_core.records import Sandbox, Task, new_id
 from sandfarm_core.settings import Settings
-from sandfarm_workers.host import cgroups, linux
+from sandfarm_workers.host import cgroups, linux, loop_devices
 from sandfarm_workers.host.cache import Cache
 from sandfarm_workers.host.cgroups import Cgroup
 from sandfarm_workers.host.disk_copies import copy_disk
@@ -137,7 +137,9 @@ class HostFolder:
         deadline = time.monotonic() + self.patience_s
         # The kernel detaches loop devices shortly after their last user ends.
         ids = {machine.id for machine in machines}
-        while any(f.is_relative_to(self.machines) or f.parent.name in ids for f in linux.loop_devices().values()):
+        while any(
+            f.is_relative_to(self.machines) or f.parent.name in ids for f in loop_devices.backing_files().values()
+        ):
             if time.monotonic() > deadline:
                 raise HostError(f"a loop device still uses a disk in {self.machines}")
             time.sleep(0.01)
