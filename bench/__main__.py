@@ -142,17 +142,30 @@ def what_it_lacks(name: str, options: argparse.Namespace) -> str | None:
     return None
 
 
-def measure(name: str, options: argparse.Namespace) -> Result:
-    """A benchmark that fails is a miss, and costs the others nothing."""
+def measure(name: str, options: argparse.Namespace) -> Result | None:
+    """None if the benchmark fails, which costs the others nothing."""
     print(f"\n## {name}\n", flush=True)
     started = time.monotonic()
     try:
         result = BENCHMARKS[name](options)
     except Exception:
         traceback.print_exc()
-        result = Result(misses=[f"`{name}` failed, and has no figure."])
+        return None
     print(f"{markdown([result])}\n\nThat took {time.monotonic() - started:.0f} s.", flush=True)
     return result
+
+
+def rewrite(section: str, results: list[Result], machine: str) -> list[str]:
+    """Also what the prose quotes. Returns the quotes that no table has."""
+    lost = []
+    for file in page.pages_with(section):
+        page.write_section(file, section, results, machine)
+    for file in [page.README, *page.MANUAL.rglob("*.md")]:
+        try:
+            file.write_text(page.with_fresh_quotes(file.read_text()))
+        except ValueError as error:
+            lost.append(f"{file.name} ({error})")
+    return lost
 
 
 def main() -> None:
@@ -164,19 +177,15 @@ def main() -> None:
     left_out = "".join(f"\nLeft out, with its figures as they were: {lack}." for lack in lacks.values())
     print(machine + left_out)
     for section in (name for name in options.names if name not in lacks):
-        with tempfile.TemporaryDirectory(prefix="sandfarm-bench-", dir="/var/tmp") as workspace:
-            options.workspace, options.farm = Path(workspace), Path(workspace, "farm")
+        with tempfile.TemporaryDirectory(prefix="sandfarm-bench-", dir="/var/tmp", ignore_cleanup_errors=True) as work:
+            options.workspace, options.farm = Path(work), Path(work, "farm")
             results = {name: measure(name, options) for name in SECTIONS.get(section, [section])}
-        missed += [name for name, result in results.items() if result.missed]
-        for file in page.pages_with(section) if options.write else ():  # now, in case the run is cut short
-            page.write_section(file, section, list(results.values()), machine)
-    for file in [page.README, *page.MANUAL.rglob("*.md")] if options.write else ():
-        try:
-            file.write_text(page.with_fresh_quotes(file.read_text()))
-        except ValueError as error:
-            missed.append(f"{file.name} ({error})")
+        missed += [f"{name} (failed)" for name, result in results.items() if not result]
+        missed += [name for name, result in results.items() if result and result.missed]
+        if options.write and all(results.values()):  # now, in case the run is cut short
+            missed += rewrite(section, list(filter(None, results.values())), machine)
     print(left_out)
-    sys.exit(f"missed a target: {', '.join(missed)}" if missed else 0)
+    sys.exit(f"missed a target: {', '.join(dict.fromkeys(missed))}" if missed else 0)
 
 
 if __name__ == "__main__":

@@ -46,7 +46,7 @@ def confinement(packages: Sequence[str], without_dependencies: Sequence[str] = (
 
 def _environment(packages: Sequence[str], without_dependencies: Sequence[str]) -> Path:
     name = hashlib.sha256(repr((packages, without_dependencies)).encode()).hexdigest()[:12]
-    folder = OBJECTS.parent / "harnesses" / name
+    folder = OBJECTS.parent / "bench-harnesses" / name
     if not (folder / "installed").exists():
         # The system's Python, since ours may be in a home that `nobody` cannot enter.
         python = shutil.which("python3", path=os.defpath) or sys.executable

@@ -19,7 +19,8 @@ from bench.trials import InvalidTrial, require_output
 from sandfarm import Client, Sandbox
 
 _GROWTH = 10
-_TRIALS, _IDLE_S = 30, 15
+_TRIALS = 30
+_IDLE_S = 60  # a whole period of the worker's chores
 _FILLED_WITHIN_S, _DISK_RESERVE_BYTES = 900, 4 << 30
 _NETWORKS = (None, "python-packages")
 _ROLES = ("Worker", "API", "Scheduler", "Redis")
@@ -53,9 +54,11 @@ def _timed(work: Callable[[], object], times: list[float]) -> None:
 
 def _read(client: Client, sandboxes: list[Sandbox], farm: Path) -> _Reading:
     creates, commands, deletes = list[float](), list[float](), list[float]()
-    for number in range(_TRIALS):  # The oldest gives way to a new one, so their number stays.
+    for _ in range(_TRIALS):  # The two oldest give way to new ones. Only the one with a policy is timed.
+        sandboxes.pop(0).delete()
+        sandboxes.append(add_sandbox(client, _NETWORKS[0]))
         _timed(sandboxes.pop(0).delete, deletes)
-        _timed(lambda: sandboxes.append(add_sandbox(client, _NETWORKS[number % 2])), creates)  # noqa: B023
+        _timed(lambda: sandboxes.append(add_sandbox(client, _NETWORKS[1])), creates)
         _timed(lambda: require_output(random.choice(sandboxes).run(["echo", "hi"]).stdout, "hi\n"), commands)
     roles = {role: role_processes(farm, role) for role in _ROLES}
     before = {role: sum(map(cpu_seconds, pids)) for role, pids in roles.items()}
