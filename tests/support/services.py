@@ -117,8 +117,8 @@ class S3Server(Service):
     def _answers(self):
         try:
             return self.client.list_buckets()
-        except botocore.exceptions.ClientError:
-            return False
+        except (botocore.exceptions.ClientError, botocore.exceptions.BotoCoreError):
+            return False  # MinIO opens its port once to try it, and closes it again.
 
     def new_bucket(self, name, copy_of=None):
         """Make a bucket, with the objects of a folder store in it. Returns the settings that name it."""
