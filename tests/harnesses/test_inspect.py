@@ -120,9 +120,11 @@ def test_inspects_self_check_passes_whole(inspect):
 @pytest.mark.full
 def test_inspects_self_check_passes_whole_in_a_microvm(driver, lab_farm, tmp_path):
     driver.configure(tmp_path, farm_variables(lab_farm, lab_farm.new_project_key()))
+    lab_farm.worker.favour(-20)  # over other labs too: Inspect gives `adduser` ten seconds, which takes a whole core
     try:
         assert_passes_the_self_check(driver.check_all({"template": "base"}, 1))
     finally:
+        lab_farm.worker.favour()
         driver.finish()
 
 

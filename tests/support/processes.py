@@ -53,11 +53,12 @@ class Service:
                 preexec_fn=lambda: linux.signal_when_parent_ends(signal.SIGTERM),
             )
 
-    def favour(self):
+    def favour(self, niceness=-15):
         """Give the process, and those that it starts, the CPU before other tests' processes."""
         with suppress(OSError):
-            os.setpriority(os.PRIO_PGRP, self.process.pid, -15)
-            Path(f"/proc/{self.process.pid}/autogroup").write_text("-15")  # Sessions are weighed before processes.
+            os.setpriority(os.PRIO_PGRP, self.process.pid, niceness)
+            # Sessions are weighed before processes.
+            Path(f"/proc/{self.process.pid}/autogroup").write_text(str(niceness))
 
     def output(self):
         return self.log.read_text(errors="replace")
