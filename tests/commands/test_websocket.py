@@ -47,6 +47,27 @@ def test_a_plain_client_gets_streams_and_the_exit_status_as_a_message(open_sessi
     assert (last["type"], last["exit_code"], last["reason"]) == ("exit", 4, "exited")
 
 
+def test_a_message_can_ask_not_to_wake_the_sandbox(open_session, mine):
+    with open_session(["sleep", "999"]) as websocket:
+        assert json.loads(websocket.recv())["type"] == "attached"
+        mine.pause()
+
+        websocket.send('{"type": "signal", "signal": 18, "wake": false}')
+        websocket.send('{"type": "unknown"}')  # Its refusal shows that the first has been dealt with.
+
+        assert list(read_to_the_end(websocket)[2]["details"]["fields"]) == ["type"]
+    assert mine.refresh().state == "paused"
+
+
+def test_such_a_message_reaches_a_sandbox_that_runs(open_session):
+    with open_session(["sleep", "999"]) as websocket:
+        assert json.loads(websocket.recv())["type"] == "attached"
+
+        websocket.send('{"type": "signal", "signal": 1, "wake": false}')
+
+        assert read_to_the_end(websocket)[2]["exit_code"] == 129
+
+
 def test_a_client_that_neither_reads_nor_acknowledges_holds_the_command_back(open_session, mine):
     with open_session("head -c 100000000 /dev/zero; touch done") as websocket:
         time.sleep(2)

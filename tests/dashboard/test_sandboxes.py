@@ -130,6 +130,34 @@ def test_a_sandbox_that_is_paused_is_not_woken_by_what_was_open(visitor, key, cl
     assert kinds == [*["sandbox.wake", "sandbox.pause"] * 4, "sandbox.create"]
 
 
+@pytest.mark.parametrize("way", ["desktop"])
+@pytest.mark.parametrize(
+    ("tab", "asked"),
+    [
+        ("files", "files/entry"),
+        ("files", "files/entries"),
+        ("files?path=/etc/passwd", "files"),
+        ("processes",) * 2,
+        ("ports",) * 2,
+    ],
+)
+def test_a_pause_that_overtakes_the_pages_request_holds(visitor, key, client, mine, tab, asked):
+    def pause_first(route):
+        mine.pause()
+        route.continue_()
+
+    address = re.compile(rf"/v1/sandboxes/{mine.id}/{asked}(\?|$)")
+    visitor.page.route(address, pause_first, times=1)
+    with visitor.page.expect_response(address):
+        visitor.sign_in(key, f"sandboxes/{mine.id}/{tab}")
+
+    assert [operation.kind for operation in client.operations.list()] == ["sandbox.pause", "sandbox.create"]
+    visitor.push("Wake")
+    expect(visitor.main.get_by_role("button", name="Refresh")).to_be_visible()
+    visitor.audit()
+    expect(visitor.main.get_by_role("alert")).to_have_count(0)
+
+
 def test_a_volume_is_made_shows_who_mounts_it_and_is_deleted(visitor, key, client):
     visitor.sign_in(key, "volumes")
     visitor.push("New volume…")

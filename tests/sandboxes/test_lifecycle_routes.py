@@ -144,6 +144,21 @@ def test_an_idle_sandbox_sleeps_but_not_under_a_command_and_a_call_wakes_it(clie
     assert (sandbox.info.idle_timeout, sandbox.info.on_idle) == (None, None)
 
 
+@pytest.mark.parametrize(("action", "state"), [("pause", "paused"), ("suspend", "suspended")])
+def test_a_call_can_ask_not_to_wake_a_sandbox(http, mine, action, state):
+    def ask(part):
+        return http.get(f"/v1/sandboxes/{mine.id}/{part}", headers={"Prefer": "wait=5, No-Wake"})
+
+    parts = ["processes", "ports", "files?path=/etc/passwd", "files/entry?path=/", "files/entries?path=/"]
+    assert {ask(part).status_code for part in parts} == {200}
+    getattr(mine, action)()
+
+    refusals = {(reply["code"], reply["message"]) for reply in (ask(part).json() for part in parts)}
+
+    assert refusals == {("sandbox_not_ready", f"sandbox {mine.id} is {state}")}
+    assert mine.refresh().state == state
+
+
 def test_the_lifetime_stops_while_suspended_but_not_while_paused(client):
     paused, suspended = client.create(), client.create()
     paused.pause()

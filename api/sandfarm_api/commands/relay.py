@@ -42,6 +42,7 @@ class ClientMessage(Schema):
     signal = count(1, 64, load_default=15)
     cols = count(1, 10000, load_default=80)
     rows = count(1, 10000, load_default=24)
+    wake = fields.Boolean(load_default=True)
 
 
 _CLIENT_MESSAGE = ClientMessage()
@@ -157,9 +158,9 @@ class Relay:
         try:
             while not self._is_over:
                 frame = _frame_for_agent(self._websocket.receive())
-                is_ack = not isinstance(frame, Chunk) and frame["type"] == "ack"
+                wakes = isinstance(frame, Chunk) or (frame.pop("wake") and frame["type"] != "ack")
                 with suppress(OSError):  # The other direction reports it.
-                    self._forward(frame, self._sandbox if is_ack else self._wake(), wait=not is_ack)
+                    self._forward(frame, self._wake() if wakes else self._sandbox, wait=wakes)
         except (ConnectionClosed, RequestError) as error:
             self._client_failure = error
             self._changed.set()

@@ -115,7 +115,7 @@ def _stdin(body: dict[str, Any]) -> bytes:
 
 
 def _commands(call: Call, sandbox_id: str) -> GuestCommands:
-    return GuestCommands(Guest(call.farm, call.project, sandbox_id))
+    return GuestCommands(Guest(call.farm, call.project, sandbox_id, may_wake=inputs.may_wake()))
 
 
 def _session(call: Call, sandbox_id: str, session_id: str) -> dict[str, Any]:

@@ -84,7 +84,7 @@ class EntrySchema(Schema):
 
 
 def _files(call: Call, sandbox_id: str) -> GuestFiles:
-    return GuestFiles(Guest(call.farm, call.project, sandbox_id), call.query.get("user"))
+    return GuestFiles(Guest(call.farm, call.project, sandbox_id, may_wake=inputs.may_wake()), call.query.get("user"))
 
 
 def _given_mode(call: Call) -> int | None:

@@ -102,6 +102,10 @@ def preferred_wait_s() -> float:
     return min(float(value), MAX_WAIT_S)
 
 
+def may_wake() -> bool:
+    return "no-wake" not in (each.strip() for each in request.headers.get("Prefer", "").lower().split(","))
+
+
 def idempotency(body: dict[str, Any]) -> Idempotency | None:
     key = request.headers.get("Idempotency-Key")
     if key is None:

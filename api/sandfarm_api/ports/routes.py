@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from marshmallow import Schema, fields, validate
 from msgspec import Meta, Struct
 
+from sandfarm_api.http import inputs
 from sandfarm_api.http.endpoints import Call, Routes
 from sandfarm_api.http.fields import Timestamp
 from sandfarm_api.http.schemas import page_of
@@ -67,7 +68,7 @@ def _set_public(call: Call, sandbox_id: str, port: str, is_public: bool) -> dict
 @routes.add("GET", "/sandboxes/<sandbox_id>/ports", reply=page_of(PortSchema))
 def list_ports(call: Call, sandbox_id: str) -> dict[str, Any]:
     """List the TCP ports that are listening or public, by number"""
-    sandbox = running_sandbox(call.farm, call.project, sandbox_id)
+    sandbox = running_sandbox(call.farm, call.project, sandbox_id, may_wake=inputs.may_wake())
     with guest_link(call.farm, sandbox) as link:
         listening = set(link.ask(_Listening, "list_ports").ports[:1000])
     ports = sorted(listening | public_ports(sandbox))

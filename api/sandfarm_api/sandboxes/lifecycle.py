@@ -61,16 +61,16 @@ def live_sandbox(farm: Farm, project: str, sandbox_id: str) -> Sandbox:
     return sandbox
 
 
-def running_sandbox(farm: Farm, project: str, sandbox_id: str) -> Sandbox:
+def running_sandbox(farm: Farm, project: str, sandbox_id: str, *, may_wake: bool = True) -> Sandbox:
     """Get a sandbox whose agent takes calls, waking it if it is asleep."""
     sandbox = live_sandbox(farm, project, sandbox_id)
     if sandbox.has_lost_writes and sandbox.notice:
         raise RequestError("writes_lost", f"sandbox {sandbox.id}: {sandbox.notice.message}")
-    if needs_touch(sandbox):  # Read after the touch, the record cannot be about to fall asleep.
+    if needs_touch(sandbox) and (may_wake or not sandbox.is_asleep):
         farm.store.sandboxes.touch([sandbox])
-        sandbox = live_sandbox(farm, project, sandbox_id)
+        sandbox = live_sandbox(farm, project, sandbox_id)  # Read after the touch, it cannot be about to fall asleep.
     if sandbox.started_at and not sandbox.takes_calls:
-        sandbox = _await_readiness(farm, project, sandbox_id)
+        sandbox = _await_readiness(farm, project, sandbox_id, may_wake)
     if not sandbox.takes_calls:
         message = f"sandbox {sandbox.id} is still {'busy' if sandbox.started_at else sandbox.state}"
         if sandbox.shown_state is not sandbox.state and sandbox.notice:
@@ -79,7 +79,7 @@ def running_sandbox(farm: Farm, project: str, sandbox_id: str) -> Sandbox:
     return sandbox
 
 
-def _await_readiness(farm: Farm, project: str, sandbox_id: str) -> Sandbox:
+def _await_readiness(farm: Farm, project: str, sandbox_id: str, may_wake: bool) -> Sandbox:
     deadline, wake_id = time.monotonic() + _WAKE_S, None
     with farm.notifications.watch(changes_of(sandbox_id)) as changed:
         while True:
@@ -87,6 +87,8 @@ def _await_readiness(farm: Farm, project: str, sandbox_id: str) -> Sandbox:
             sandbox = live_sandbox(farm, project, sandbox_id)
             if sandbox.takes_calls or sandbox.has_lost_writes or time.monotonic() >= deadline:
                 return sandbox
+            if sandbox.is_asleep and not may_wake:
+                raise RequestError("sandbox_not_ready", f"sandbox {sandbox_id} is {sandbox.state}")
             if sandbox.pending is OperationKind.WAKE_SANDBOX:
                 wake_id = sandbox.operation_id
             elif sandbox.is_asleep and not sandbox.pending:

@@ -6,7 +6,7 @@ import ssl
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import structlog
 from redis import RedisError
@@ -39,9 +39,10 @@ class Guest:
     farm: Farm
     project: str
     sandbox_id: str
+    may_wake: bool = field(default=True, kw_only=True)
 
     def running(self) -> Sandbox:
-        return running_sandbox(self.farm, self.project, self.sandbox_id)
+        return running_sandbox(self.farm, self.project, self.sandbox_id, may_wake=self.may_wake)
 
     def link(self) -> AbstractContextManager[GuestLink]:
         return guest_link(self.farm, self.running())

@@ -23,9 +23,9 @@ export const session = {
 };
 
 export class ApiError extends Error {
-  constructor(message, status) {
+  constructor(message, status, isRetryable = false) {
     super(`${message[0].toUpperCase()}${message.slice(1)}${/[.?]$/.test(message) ? "" : "."}`);
-    this.status = status;
+    Object.assign(this, { status, isRetryable });
   }
 }
 
@@ -49,15 +49,18 @@ export async function send(route, query, { headers, ...options } = {}) {
     throw new ApiError("the farm does not answer", 0);
   }
   if (response.ok) return response;
-  const { message } = await response.json().catch(() => ({}));
-  const error = new ApiError(message || `the farm answers with status ${response.status}`, response.status);
+  const { message, retryable } = await response.json().catch(() => ({}));
+  const error = new ApiError(message || `the farm answers with status ${response.status}`, response.status, retryable);
   if (response.status === 401) session.end(error.message);
   throw error;
 }
 
 const inTime = () => AbortSignal.timeout(2000 * WAIT_S);
 
-export const get = async (route, query) => (await send(route, query, { signal: inTime() })).json();
+/** For a request that only looks. A sandbox may fall asleep while the request is on its way. */
+export const NO_WAKE = { Prefer: "no-wake" };
+
+export const get = async (route, query) => (await send(route, query, { headers: NO_WAKE, signal: inTime() })).json();
 
 export async function call(method, route, body, { query, headers } = {}) {
   const response = await send(route, query, { method, headers, body: body && JSON.stringify(body), signal: inTime() });

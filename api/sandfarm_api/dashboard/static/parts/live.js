@@ -12,9 +12,8 @@ export const refresh = () => dispatchEvent(new Event("refresh"));
 /**
  * `load` is given `{previous, show, signal}`: its last value, a way to show a part early, and word that the view is gone.
  * It starts afresh when `key` changes. Once `isDone` holds for its value, only `refresh` repeats it.
- * `mayLoad` is asked before each load.
  */
-export function useLive(load, key = "", { isDone = () => false, mayLoad = () => true } = {}) {
+export function useLive(load, key = "", { isDone = () => false } = {}) {
   const name = JSON.stringify(key);
   const [state, setState] = useState({});
   useEffect(() => {
@@ -32,14 +31,12 @@ export function useLive(load, key = "", { isDone = () => false, mayLoad = () => 
         isWanted = false;
         if (!isOver && !(document.hidden && value)) {
           try {
-            if (await mayLoad()) {
-              show((value = await load({ previous: value, show, signal })));
-              isOver = isDone(value) && !isWanted;
-            }
+            show((value = await load({ previous: value, show, signal })));
+            isOver = isDone(value) && !isWanted;
           } catch (error) {
             if (!(error instanceof ApiError) && !signal.aborted) reportError(error);
             if (error.status === 404) value = undefined;
-            isOver = error.status >= 400 && error.status < 500 && error.status !== 429 && isDone(value);
+            isOver = error.status >= 400 && error.status < 500 && error.status !== 429 && !error.isRetryable && isDone(value);
             show(value, error);
           }
         }

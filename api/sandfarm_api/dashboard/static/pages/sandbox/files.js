@@ -1,12 +1,12 @@
 import { Action, Download, Field } from "../../parts/actions.js";
-import { ApiError, call, get, send } from "../../parts/api.js";
+import { ApiError, call, get, NO_WAKE, send } from "../../parts/api.js";
 import { bytes, code, moment, muted } from "../../parts/format.js";
 import { Card, Empty, Text } from "../../parts/layout.js";
-import { Loaded, useLive } from "../../parts/live.js";
+import { Loaded, ONCE, useLive } from "../../parts/live.js";
 import { withQuery } from "../../parts/route.js";
 import { List } from "../../parts/table.js";
 import { html } from "../../parts/view.js";
-import { onceIfAwake, Refresh } from "./inside.js";
+import { Refresh } from "./inside.js";
 
 const PREVIEW_BYTES = 512 << 10;
 
@@ -22,7 +22,7 @@ function breadcrumbs(path) {
 
 /** The size that a file reports may be wrong, as in /proc, so reading stops by itself. */
 async function beginning(route, path, signal) {
-  const reader = (await send(`${route}/files`, { path }, { signal })).body.getReader();
+  const reader = (await send(`${route}/files`, { path }, { headers: NO_WAKE, signal })).body.getReader();
   const read = () => reader.read().catch(() => Promise.reject(new ApiError("the file could not be read to its end", 400)));
   const blocks = [];
   for (let size = 0, part; size <= PREVIEW_BYTES && !(part = await read()).done; size += part.value.length) blocks.push(part.value);
@@ -33,7 +33,7 @@ async function beginning(route, path, signal) {
 
 function Preview({ route, entry }) {
   if (entry.type !== "file") return html`<${Empty}>This is neither a file nor a folder.<//>`;
-  return html`<${Loaded} live=${useLive(({ signal }) => beginning(route, entry.path, signal), entry.path, onceIfAwake(route))}>${({ text, isCut }) =>
+  return html`<${Loaded} live=${useLive(({ signal }) => beginning(route, entry.path, signal), entry.path, ONCE)}>${({ text, isCut }) =>
     !text || text.includes("\0")
       ? html`<${Empty}>${text ? "This file is not text." : "This file is empty."}<//>`
       : html`<${Text} label=${entry.name}>${text}${isCut && muted("\n[Only the start is shown.]")}<//>`}<//>`;
@@ -51,7 +51,7 @@ function Folder({ route, entry: folder }) {
       <p>${type === "directory" && "All that it holds goes with it. "}This cannot be undone.</p>
     <//>`,
   };
-  return html`<${List} route="${route}/files/entries" query=${{ path: folder.path }} limit=${200} options=${onceIfAwake(route)}
+  return html`<${List} route="${route}/files/entries" query=${{ path: folder.path }} limit=${200} options=${ONCE}
     columns=${columns} empty="This folder is empty." nothing="This folder is empty." />`;
 }
 
@@ -70,7 +70,7 @@ function tools(route, { type, name, path }) {
 
 export function Files({ route, query }) {
   const path = query.path || ".";
-  const live = useLive(() => get(`${route}/files/entry`, { path, follow_symlinks: true }), path, onceIfAwake(route));
+  const live = useLive(() => get(`${route}/files/entry`, { path, follow_symlinks: true }), path, ONCE);
   return html`<${Card} title=${breadcrumbs(live.value?.path ?? query.path ?? "")} tools=${html`${live.value && tools(route, live.value)}<${Refresh} />`}>
     <${Loaded} live=${live}>${(entry) => html`<${entry.type === "directory" ? Folder : Preview} route=${route} entry=${entry} />`}<//>
   <//>`;

@@ -12,9 +12,6 @@ const [SIGKILL, SIGTERM] = [9, 15];
 
 const takesCalls = ({ state, pending }) => state === "running" && (!pending || pending === "sandbox.checkpoint");
 
-/** For `useLive`. The record on the page may be from before a pause. */
-export const onceIfAwake = (route) => ({ ...ONCE, mayLoad: () => get(route).then(takesCalls) });
-
 export const inside = (Tab, what) => (properties) => {
   const { state } = properties.sandbox;
   if (takesCalls(properties.sandbox)) return html`<${Tab} ...${properties} />`;
@@ -26,7 +23,7 @@ export const Refresh = () => html`<button onClick=${refresh}>Refresh</button>`;
 
 function Listed({ title, route, part, ...table }) {
   return html`<${Card} title=${title} tools=${html`<${Refresh} />`}>
-    <${Loaded} live=${useLive(() => get(`${route}/${part}`), "", onceIfAwake(route))}>${({ data }) => html`<${Table} records=${data} ...${table} />`}<//>
+    <${Loaded} live=${useLive(() => get(`${route}/${part}`), "", ONCE)}>${({ data }) => html`<${Table} records=${data} ...${table} />`}<//>
   <//>`;
 }
 

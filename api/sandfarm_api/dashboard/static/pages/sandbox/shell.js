@@ -20,7 +20,7 @@ export class Shell {
   #inputOffset = 0;
   #untaken = []; // input that the shell has yet to take
 
-  /** `listener` has `output(data, done)`, `status(text)`, `end(text)` and `isAwake()`. Any message would wake a sandbox. */
+  /** `listener` has `output(data, done)`, `status(text)` and `end(text)`. Only typing wakes the sandbox. */
   constructor(listener) {
     this.#listener = listener;
   }
@@ -54,18 +54,18 @@ export class Shell {
 
   resize(size) {
     this.#size = size;
-    if (this.#isAttached && this.#listener.isAwake()) this.#tell({ type: "resize", ...size });
+    if (this.#isAttached) this.#tell({ type: "resize", ...size, wake: false });
   }
 
-  /** A sandbox that is asleep is left so, and its shell with it. */
+  /** A sandbox that is asleep is left so, and may keep its shell. */
   hangUp() {
-    if (this.#isAttached && this.#listener.isAwake()) this.#hangUpNow();
+    if (this.#isAttached) this.#hangUpNow();
     else if (this.#socket?.readyState === WebSocket.OPEN) this.#socket.close();
     this.#end("closed");
   }
 
   #hangUpNow() {
-    this.#tell({ type: "signal", signal: SIGHUP });
+    this.#tell({ type: "signal", signal: SIGHUP, wake: false });
     this.#socket.close();
   }
 
@@ -111,7 +111,7 @@ export class Shell {
   }
 
   #hear(message) {
-    if (this.#isOver) return message.type === "attached" && this.#listener.isAwake() ? this.#hangUpNow() : this.#socket.close(); // It was closed while it connected.
+    if (this.#isOver) return message.type === "attached" ? this.#hangUpNow() : this.#socket.close(); // It was closed while it connected.
     switch (message.type) {
       case "attached":
         this.#isAttached = true;

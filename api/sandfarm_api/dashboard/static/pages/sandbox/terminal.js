@@ -56,12 +56,9 @@ function Screen({ sandboxId, listener }) {
 export function Terminal({ sandbox }) {
   const [{ opened, status, isOver }, setState] = useState({ opened: 0, isOver: true });
   const report = (changes) => setState((now) => (now.opened === opened ? { ...now, ...changes } : now));
-  const isAwake = useRef();
-  isAwake.current = sandbox.state === "running";
   const listener = {
     status: (text) => report({ status: text }),
     end: (text) => report({ status: text, isOver: true }),
-    isAwake: () => isAwake.current,
   };
   const isAlive = Boolean(sandbox.started_at) && !sandbox.end_reason;
   const tools = html`
