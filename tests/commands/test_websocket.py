@@ -68,6 +68,16 @@ def test_such_a_message_reaches_a_sandbox_that_runs(open_session):
         assert read_to_the_end(websocket)[2]["exit_code"] == 129
 
 
+def test_the_end_of_input_always_wakes_the_sandbox(open_session, mine):
+    with open_session(["cat"], keep_stdin_open=True) as websocket:
+        assert json.loads(websocket.recv())["type"] == "attached"
+        mine.pause()
+
+        websocket.send('{"type": "close_stdin", "wake": false}')
+
+        assert read_to_the_end(websocket)[2]["exit_code"] == 0
+
+
 def test_a_client_that_neither_reads_nor_acknowledges_holds_the_command_back(open_session, mine):
     with open_session("head -c 100000000 /dev/zero; touch done") as websocket:
         time.sleep(2)

@@ -158,18 +158,25 @@ class Relay:
         try:
             while not self._is_over:
                 frame = _frame_for_agent(self._websocket.receive())
-                wakes = isinstance(frame, Chunk) or (frame.pop("wake") and frame["type"] != "ack")
+                is_ack = not isinstance(frame, Chunk) and frame["type"] == "ack"
+                may_wake = isinstance(frame, Chunk) or frame.pop("wake") or frame["type"] not in ("signal", "resize")
+                running = None if is_ack else self._running(may_wake)
                 with suppress(OSError):  # The other direction reports it.
-                    self._forward(frame, self._wake() if wakes else self._sandbox, wait=wakes)
+                    self._forward(frame, running or self._sandbox, wait=running is not None)
         except (ConnectionClosed, RequestError) as error:
             self._client_failure = error
             self._changed.set()
             if link := self._link:
                 link.hang_up()
 
-    def _wake(self) -> Sandbox:
+    def _running(self, may_wake: bool) -> Sandbox | None:
+        """None for a sandbox that is left asleep."""
         try:
-            return running_sandbox(self._farm, self._sandbox.project, self._sandbox.id)
+            return running_sandbox(self._farm, self._sandbox.project, self._sandbox.id, may_wake=may_wake)
+        except RequestError as refusal:
+            if may_wake or refusal.code != "sandbox_not_ready":
+                raise
+            return None
         except RedisError:  # A stream that is open does not need Redis.
             return self._sandbox
 

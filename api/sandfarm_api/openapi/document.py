@@ -17,6 +17,8 @@ from sandfarm_core.errors import STATUS_BY_CODE
 
 _ABOUT = """Runs untrusted code in sandboxes.
 
+With `Prefer: no-wake`, a call for a sandbox's files, commands or list of ports is refused while the sandbox sleeps.
+
 Replies may gain fields, so ignore those that you do not know. Not described here: the websockets of commands and of
 port forwarding, traffic to a sandbox's ports, E2B's routes, `/healthz`, `/readyz` and `/metrics`."""
 _TEXT = {"type": "string"}

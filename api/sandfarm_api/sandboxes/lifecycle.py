@@ -11,7 +11,7 @@ from sandfarm_core.placement.placement import Idempotency
 from sandfarm_core.placement.transitions import Transition
 from sandfarm_core.records import Change, Sandbox
 from sandfarm_core.sandboxes.store import ended_error, needs_touch
-from sandfarm_core.states import EndReason, OperationKind
+from sandfarm_core.states import EndReason, OperationKind, SandboxState
 
 _WAKE_S = 90  # below the clients' timeout
 
@@ -62,7 +62,7 @@ def live_sandbox(farm: Farm, project: str, sandbox_id: str) -> Sandbox:
 
 
 def running_sandbox(farm: Farm, project: str, sandbox_id: str, *, may_wake: bool = True) -> Sandbox:
-    """Get a sandbox whose agent takes calls, waking it if it is asleep."""
+    """Get a sandbox whose agent takes calls, waking it if it is asleep and may be woken."""
     sandbox = live_sandbox(farm, project, sandbox_id)
     if sandbox.has_lost_writes and sandbox.notice:
         raise RequestError("writes_lost", f"sandbox {sandbox.id}: {sandbox.notice.message}")
@@ -87,8 +87,8 @@ def _await_readiness(farm: Farm, project: str, sandbox_id: str, may_wake: bool) 
             sandbox = live_sandbox(farm, project, sandbox_id)
             if sandbox.takes_calls or sandbox.has_lost_writes or time.monotonic() >= deadline:
                 return sandbox
-            if sandbox.is_asleep and not may_wake:
-                raise RequestError("sandbox_not_ready", f"sandbox {sandbox_id} is {sandbox.state}")
+            if not may_wake and (sandbox.is_asleep or sandbox.shown_state is SandboxState.PAUSED):
+                raise RequestError("sandbox_not_ready", f"sandbox {sandbox_id} is {sandbox.shown_state}")
             if sandbox.pending is OperationKind.WAKE_SANDBOX:
                 wake_id = sandbox.operation_id
             elif sandbox.is_asleep and not sandbox.pending:
