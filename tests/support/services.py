@@ -118,7 +118,7 @@ class S3Server(Service):
         try:
             return self.client.list_buckets()
         except (botocore.exceptions.ClientError, botocore.exceptions.BotoCoreError):
-            return False  # MinIO opens its port once to try it, and closes it again.
+            return False  # While it starts, MinIO may accept one connection and refuse the next.
 
     def new_bucket(self, name, copy_of=None):
         """Make a bucket, with the objects of a folder store in it. Returns the settings that name it."""
