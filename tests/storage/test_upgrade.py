@@ -8,6 +8,7 @@ import pytest
 
 from sandfarm import Client
 from sandfarm_core.storage.objects import FolderStore
+from sandfarm_workers.machines.kernel import kernel_recipe
 from tests.support.processes import SANDFARM, eventually
 from tests.support.released import ReleasedFleet
 
@@ -85,9 +86,9 @@ def test_templates_snapshots_sandboxes_and_backups_open_whole(released_code, wor
 
 
 def test_a_microvm_wakes_with_its_memory(released_code, workspace, prebuilt):
+    """Both labs are built here, and neither is kept: one from an earlier day may have another of Debian's kernels."""
     with ReleasedFleet(workspace("old-lab"), released_code, host_timeout_s=300) as fleet:
         worker = fleet.start().add_worker("emulated", "lab", host_memory_mib=3072)
-        fleet.keep_what_was_built()
         client = fleet.enter_context(Client(fleet.url, fleet.key, retry_for=PATIENCE_S))
         (sandbox_id,) = fleet.use("""
             sandbox = client.create(lifetime=3600)
@@ -98,7 +99,7 @@ def test_a_microvm_wakes_with_its_memory(released_code, workspace, prebuilt):
         """)
 
         fleet.upgrade(worker)
-        shutil.copytree(prebuilt(for_lab=True), fleet.objects, dirs_exist_ok=True, ignore=without_releases)
+        shutil.copytree(prebuilt(kernel_recipe), fleet.objects, dirs_exist_ok=True, ignore=without_releases)
         fleet.add_worker("upgraded", "lab", host_memory_mib=3072)
 
         sandbox = client.get(sandbox_id)
