@@ -16,6 +16,7 @@ EVALPLUS_DIFFERENCES = {
 }
 ORIGIN_FMT_DIFFERENCES = {
     "HumanEval/39": "these tests have no limit for one call",
+    "HumanEval/96": "the same, and a fast CPU ends all its calls within the 60 s of a part",
     "Mbpp/287": "these tests do not check the type, so an integer close to the expected float passes",
 }
 LIVECODEBENCH_DIFFERENCES = {
