@@ -54,6 +54,13 @@ def test_no_host_is_ever_overfilled_by_concurrent_creates_deletes_and_tasks(worl
         while not is_over.wait(0.02):
             upkeep.admit_sandboxes() or upkeep.admit_tasks()
 
+    def is_full():
+        """The first in each queue has no room. Nothing may pass it, so a host can still be nearly empty."""
+        was_starting = any(host.cold_starts for host in world.store.hosts.all())
+        if operation := world.placement.admit_next():
+            messages.put(operation)
+        return not (was_starting or operation)
+
     def has_open_work():
         return world.redis.exists(*(f"sf:project:p{n}:{kind}:open" for n in range(4) for kind in ("sandbox", "task")))
 
@@ -62,7 +69,7 @@ def test_no_host_is_ever_overfilled_by_concurrent_creates_deletes_and_tasks(worl
         try:
             list(threads.map(use, range(4)))
             # More was asked for than there is, so this waits only until the schedulers have caught up.
-            eventually(lambda: min(hosts.fullest.values()) > 0.4 or any(role.done() for role in roles))
+            eventually(lambda: is_full() or any(role.done() for role in roles))
             while has_open_work() and not any(role.done() for role in roles):
                 end_one()
         finally:
@@ -71,6 +78,7 @@ def test_no_host_is_ever_overfilled_by_concurrent_creates_deletes_and_tasks(worl
         for role in roles:
             role.result()
 
+    assert min(hosts.fullest.values()) > 0
     assert max(hosts.fullest.values()) == 1
     after = {(h.reserved_cpus, h.reserved_memory_mib, h.batch_cpus, h.cold_starts) for h in world.store.hosts.all()}
     assert after == {(0, 0, 0, 0)}
